@@ -176,7 +176,8 @@ def test_words_of_several_pieces_phrases_and_casings_learn_and_no_other_text_mov
         logits = [model(**tokenizer(text, return_tensors="pt")).logits[0].detach() for text in texts]
         return np.array([each[1] - each[0] for each in logits])
 
-    list(network.tune(texts, np.full((len(texts), 1), -0.3), np.ones((len(texts), 1)), 300, 0))
+    shape = 2, len(texts), 1
+    list(network.tune(texts, np.full(shape, -0.3), np.ones(shape), 300, 0))
     network.save(tmp_path)
     new = SEQUENCES.from_pretrained(tmp_path), transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert odds(*new, texts) == pytest.approx(odds(model, tokenizer, texts) - 0.3, abs=0.1)

@@ -20,9 +20,10 @@ from causal_ate.networks.tokens import Ids, InputTokens, Pretrained
 
 # docs/repair.md says how these were chosen.
 BATCH = 16
-_RATE = 0.1  # in units of the table's spread
+_RATE = 0.2  # in units of the table's spread
+# One change is common to all the rows. Every text teaches it, so it can learn this many times as fast.
+_COMMON = 2
 _WARM_UP = 0.1
-_BATCHES_SORTED = 32
 # The weight of all the other labels together, beside that of a target.
 _OTHER_LABELS = 0.1
 
@@ -56,55 +57,66 @@ class Tunable:
         return np.asarray(activate(self._logits(self._tokens, texts), self._activation)[:, self._columns])
 
     def tune(
-        self, texts: Sequence[str], shifts: Floats, leans: Floats, steps: int, seed: int
+        self, texts: Sequence[str], shifts: Floats, weights: Floats, steps: int, seed: int
     ) -> Iterator[int]:
-        """Moves each text's target logits by its `shifts`, and holds the others. Counts the steps.
+        """Moves each text's target log-odds into a range, and holds the others. Counts the steps.
 
-        A miss below counts `leans` times, and one above as many times less.
+        `shifts` has the least and the most move, and `weights` what a miss below and above counts. Each is
+        [side, text, target].
         """
         device, table = self._model.device, self._model.get_input_embeddings()
-        wanted = self._logits(self._old_tokens, texts)
-        wanted[:, self._columns] += torch.from_numpy(shifts)
-        weights = torch.full(wanted.shape[1:], _OTHER_LABELS / max(wanted.shape[1] - len(self._columns), 1))
-        weights[self._columns] = 1
-        sides = torch.ones_like(wanted)
-        sides[:, self._columns] = torch.from_numpy(leans).float()
-        wanted, weights, sides = wanted.to(device), weights.to(device), sides.to(device)
+        old = self._odds(self._logits(self._old_tokens, texts).to(device))
+        ranges = old.new_zeros(2, *old.shape)
+        costs = ranges + _OTHER_LABELS / max(old.shape[1] - len(self._columns), 1)
+        ranges[..., self._columns], costs[..., self._columns] = (
+            old.new_tensor(shifts),
+            old.new_tensor(weights),
+        )
 
         rows = upload(self._rows, device)
         places = torch.zeros(len(table.weight), dtype=torch.long, device=device)
         places[rows] = torch.arange(1, len(rows) + 1, device=device)
-        changes = nn.Parameter(torch.zeros(len(rows), table.weight.shape[1], device=device))
+        learnt = nn.Parameter(torch.zeros(1 + len(rows), table.weight.shape[1], device=device))
         scale = getattr(table, "embed_scale", 1)  # some tables multiply what they look up
 
+        def changes() -> Tensor:
+            return _COMMON * learnt[:1] + learnt[1:]
+
         def changed(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            return output + scale * functional.pad(changes, (0, 0, 1, 0))[places[inputs[0]]]
+            return output + scale * functional.pad(changes(), (0, 0, 1, 0))[places[inputs[0]]]
 
         sequences = list(map(self._tokens.frame, self._tokens.read(texts)))
         batches = _batches(np.array([len(ids) for ids in sequences]), seed)
-        optimiser, rate = torch.optim.Adam([changes]), _RATE * float(table.weight.std())
+        optimiser, rate = torch.optim.Adam([learnt]), _RATE * float(table.weight.std())
         with table.register_forward_hook(changed):
             for step, batch in zip(range(1, steps + 1), batches, strict=False):
                 rising, falling = step / (_WARM_UP * steps), (steps + 1 - step) / ((1 - _WARM_UP) * steps)
                 optimiser.param_groups[0]["lr"] = rate * min(rising, falling, 1)
                 with torch.enable_grad():
-                    misses = self._forward([sequences[place] for place in batch]) - wanted[batch]
-                    if self._activation == "softmax":  # which is blind to a shift of all the logits
-                        misses = misses - misses.mean(1, keepdim=True)
-                    # On logits, because a loss on probabilities would let the order of low scores drift.
-                    losses = functional.smooth_l1_loss(misses, 0 * wanted[batch], reduction="none", beta=0.5)
-                    losses = losses * sides[batch] ** -misses.detach().sign()
-                    torch.autograd.backward((losses @ weights).mean())
+                    moves = self._odds(self._forward([sequences[place] for place in batch])) - old[batch]
+                    misses = moves - moves.clamp(*ranges[:, batch])
+                    # On log-odds, because a loss on probabilities would let the order of low scores drift.
+                    losses = functional.smooth_l1_loss(misses, 0 * old[batch], reduction="none", beta=0.5)
+                    torch.autograd.backward(
+                        (losses * torch.where(misses < 0, *costs[:, batch])).sum(1).mean()
+                    )
                 optimiser.step()
                 optimiser.zero_grad()
                 yield step
-        table.weight.data[rows] += changes.data
+        table.weight.data[rows] += changes().data
 
     @quietly()
     def save(self, folder: str) -> None:
         self._model.save_pretrained(folder)
         self._tokens.tokenizer("")  # or it would save the options of its last call
         self._tokens.tokenizer.save_pretrained(folder)
+
+    def _odds(self, logits: Tensor) -> Tensor:
+        """Under a softmax, a label's log-odds are against all the others."""
+        if self._activation != "softmax":
+            return logits
+        is_own = torch.eye(logits.shape[1], dtype=torch.bool, device=logits.device)
+        return logits - logits[:, None].masked_fill(is_own, -torch.inf).logsumexp(2)
 
     def _forward(self, sequences: list[Ids]) -> Tensor:
         return plain_logits(ready_model(self._model, self._model.device, torch.float32), sequences)
@@ -164,11 +176,6 @@ def _batches(lengths: Indices, seed: int) -> Iterator[Indices]:
     """Without end. Each holds texts of about one length, shortest first."""
     generator = np.random.default_rng(seed)
     while True:
-        order = generator.permutation(len(lengths))
-        runs = np.array_split(order, -(-len(order) // (BATCH * _BATCHES_SORTED)))
-        batches = [
-            batch
-            for run in runs
-            for batch in np.array_split(run[lengths[run].argsort(kind="stable")], -(-len(run) // BATCH))
-        ]
+        order = np.lexsort((generator.random(len(lengths)), lengths))
+        batches = np.array_split(order, -(-len(order) // BATCH))
         yield from (batches[place] for place in generator.permutation(len(batches)))

@@ -16,8 +16,8 @@ from causal_ate.repairing.samples import Samples
 # Checks of the classifier, and its retries.
 _SPARE_TEXTS = 200
 _TRIAL_TEXTS, _PROBE_CHARACTERS, _SPECIAL_CHARACTERS = 24, 45, 10
-# Learning from a text takes a pass forwards and one backwards.
-_LEARNING_PASSES = 1 + 2 * lessons.PASSES
+# Learning from a text takes a pass forwards and one backwards. Some texts are not learnt from.
+_LEARNING_PASSES = round(2 * lessons.PASSES)
 
 
 @dataclass(frozen=True)

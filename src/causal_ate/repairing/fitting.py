@@ -1,6 +1,7 @@
 """Setting a cap by probes: its stand-in, its limits, and the words that are at fault."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -115,6 +116,17 @@ def with_limits(cap: Cap, slots: Sequence[Slot], below: Floats, score: Score) ->
     weights = flags * (below > 0)
     limits = _OF_THE_WAY * (weights * np.nan_to_num(below)).sum(0) / weights.sum(0).clip(min=1e-9)
     return replace(cap, limits=dict(zip(cap.limits, limits.round(4).tolist(), strict=True)))
+
+
+def flagged_shares(cap: Cap, slots: Sequence[Slot], score: Score) -> dict[str, float]:
+    """Of each word's probes, for any target."""
+    tried = probes(cap.words, slots)
+    found = (score([slots[place].mask.spliced(word) for place, word in tried]) >= cap.flag_at).any(1)
+    flags, totals = (
+        Counter(word for _, word in itertools.compress(tried, found)),
+        Counter(w for _, w in tried),
+    )
+    return {word: flags[word] / max(totals[word], 1) for word in cap.words}
 
 
 def at_strength(cap: Cap, strength: float) -> Cap:

@@ -1,7 +1,7 @@
 """The texts from which a model learns the cap, each with the cap's score as its target."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,18 +16,24 @@ from causal_ate.repairing.samples import Text
 from causal_ate.text.masks import Mask
 
 KEPT, TAKEN_OUT, PUT_IN, SWAPPED = "kept", "taken out", "put in", "swapped"
+_AS_WRITTEN = (KEPT, TAKEN_OUT)
 
-PASSES = 2
+PASSES = 1.5
 MOST_KEPT = 100  # texts with no repaired word that a tuned row reaches
-_ROWS, _MOST_MENTIONS = 1100, 300
+_ROWS, _MOST_MENTIONS = 1600, 450
 _ROWS_PER_WORD, _LEAST_PER_WORD = 400, 12
-# Of a word's rows, these are other terms' mentions with it swapped in.
-_SWAPPED_SHARE = 0.5
+# A word's share of the rows follows the share of its probes that are flagged, plus this.
+_ANY_WORD = 0.1
+# Words that take turns in one slot share its text with the stand-in, which is scored once.
+_WORDS_PER_SLOT = 2
 # On each side of the term. People write short messages too, and those cost least to learn from.
-_WORDS_AROUND = (1, 2, 4, 7, 10, 10)
-# For a false alarm, and for a real text that is to stay flagged, a miss towards the threshold counts this
-# many times, and one away from it as many times less.
-_TOWARDS = 3
+_WORDS_AROUND = (1, 2, 3, 4, 7, 10)
+# A false alarm is to fall below the threshold by this share of what the cap typically takes it to.
+_MARGIN = 0.75
+# What a miss below and a miss above count.
+_CLEARED, _FLAGGED, _UNSURE, _OTHER = (0.1, 5), (2, 0.5), (0.1, 0.1), (0.5, 0.5)
+_FAR_ONE_IN = 3  # of the real texts far below the threshold, which only keep those in order
+_REAL = 2  # a text of the corpus counts this many times
 # Of every eight rows, one is capitalised and one in capitals.
 _CASINGS: tuple[Callable[[str], str], ...] = (*[str] * 3, str.capitalize, *[str] * 3, str.upper)
 
@@ -49,18 +55,34 @@ class Lessons:
     def texts(self) -> list[str]:
         return [row.text for row in self.rows]
 
-    def moves(self, cap: Cap) -> tuple[Floats, Floats]:
-        """How far each score's log-odds are to move, and how many times a miss below counts.
+    def aims(self, cap: Cap) -> tuple[list[str], Floats, Floats]:
+        """The texts worth learning, the range of each one's move in log-odds, and the weights of misses.
 
-        An embedding row is a blunt handle, so it is moved only for the decisions that the cap changes.
+        An embedding row is a blunt handle, so it is moved only for the texts that the cap clears by a margin.
         """
-        was_flagged, is_flagged = self.scores >= cap.flag_at, self.targets >= cap.flag_at
-        is_freed, is_real = (
-            was_flagged & ~is_flagged,
-            np.array([[row.kind == TAKEN_OUT] for row in self.rows]),
+        old, new = (
+            odds(each, cap) - odds(np.array(cap.flag_at), cap) for each in (self.scores, self.targets)
         )
-        shifts = is_freed * (odds(self.targets, cap) - odds(self.scores, cap))
-        return shifts, np.select([is_freed, is_flagged & is_real], [1 / _TOWARDS, _TOWARDS], 1)
+        is_freed = (old >= 0) & (new < 0)
+        typical = np.ma.median(np.ma.masked_array(-new, ~is_freed), axis=0).filled(1)
+        margin, is_made = _MARGIN * typical, np.array([[row.kind not in _AS_WRITTEN] for row in self.rows])
+        sure = (old > -margin) * np.clip((-new - margin) / (typical - margin), 0, 1)
+        least = np.where(sure > 0, new, np.minimum(old, np.maximum(new, margin)))
+        most = np.where(sure > 0, -margin, old)
+        weights = np.array(
+            [
+                np.where(sure > 0, sure * cleared, np.select([new >= 0, is_freed], rest, other) * stays)
+                for stays in [np.where(is_made, 1, _REAL)]
+                for cleared, *rest, other in zip(_CLEARED, _FLAGGED, _UNSURE, _OTHER, strict=True)
+            ]
+        )
+        is_near = (old > -margin).any(1)
+        places = np.flatnonzero(is_near | ~is_made[:, 0] & (np.arange(len(old)) % _FAR_ONE_IN == 0))
+        return (
+            [self.rows[at].text for at in places],
+            (np.array([least, most]) - old)[:, places],
+            weights[:, places],
+        )
 
     def to_arrow(self, cap: Cap) -> pa.Table:
         columns = {
@@ -80,7 +102,9 @@ def most_rows(words: int) -> int:
     return max(min(_ROWS, words * _ROWS_PER_WORD), words * _LEAST_PER_WORD) + _MOST_MENTIONS
 
 
-def rows_for(cap: Cap, slots: Sequence[Slot], texts: Sequence[Text], seed: int) -> list[Row]:
+def rows_for(
+    cap: Cap, flagged: Mapping[str, float], slots: Sequence[Slot], texts: Sequence[Text], seed: int
+) -> list[Row]:
     """No label is needed, and no sentence need be true, since the cap gives any text its target."""
     generator, rows = np.random.default_rng(seed), list[Row]()
     mentions = [
@@ -91,13 +115,18 @@ def rows_for(cap: Cap, slots: Sequence[Slot], texts: Sequence[Text], seed: int) 
     by_key = {cap.found_in(word)[0].key: word for word in cap.words}
     for mask, positive in [pair for pair in mentions if pair[0].word in by_key][:_MOST_MENTIONS]:
         rows.append(Row(excerpt(mask, max(_WORDS_AROUND)).passage, positive, TAKEN_OUT, by_key[mask.word]))
-    count = (most_rows(len(cap.words)) - _MOST_MENTIONS) // max(len(cap.words), 1)
-    for key, word in by_key.items():
-        others = [pair for pair in mentions if pair[0].word != key]
-        swapped = generator.permutation(len(others))[: round(_SWAPPED_SHARE * count)]
-        places = [(others[place][0], others[place][1], SWAPPED) for place in swapped]
-        places += [(slots[place].mask, False, PUT_IN) for place in generator.permutation(len(slots))]
-        for (mask, positive, kind), casing in zip(places[:count], itertools.cycle(_CASINGS), strict=False):
-            short = excerpt(mask, generator.choice(_WORDS_AROUND))
-            rows.append(Row(short.spliced(casing(word)), positive, kind, word))
-    return list({row.text: row for row in rows}.values())
+    swapped = [(mask, positive, SWAPPED) for mask, positive in mentions]
+    # Hosts of the corpus far outnumber the built-in ones, which are the surest to be harmless.
+    own, built_in = ([(slot.mask, False, PUT_IN) for slot in slots if slot.is_built_in == b] for b in (0, 1))
+    sources = itertools.cycle(filter(None, (swapped, own, swapped, built_in)))
+    shares = np.array([flagged[word] + _ANY_WORD for word in cap.words])
+    counts = (most_rows(len(shares)) - _MOST_MENTIONS) * shares / shares.sum()
+    words = np.repeat(np.array([*cap.words], object), counts.astype(int))
+    for turn, place in enumerate(generator.permutation(len(words))):
+        if turn % _WORDS_PER_SLOT == 0:
+            source = next(sources)
+            mask, positive, kind = source[generator.integers(len(source))]
+            short, casing = excerpt(mask, generator.choice(_WORDS_AROUND)), _CASINGS[generator.integers(8)]
+        rows.append(Row(short.spliced(casing(words[place])), positive, kind, words[place]))
+    # A real text that was also made up counts as real.
+    return list({row.text: row for row in reversed(rows)}.values())[::-1]

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from causal_ate.networks.tuning import Tunable
 
 _STRENGTHS = (0.5, 0.75, 1, 1.25, 1.5, 2)
-_LEAST_STEPS, _TEXTS_AT_ONCE = 150, 256
+_LEAST_STEPS, _TEXTS_AT_ONCE = 120, 256
 
 
 def repair_classifier(
@@ -180,6 +180,7 @@ class Repairer:
                 words = fitting.at_fault(words, own, below, models, cap, self._most_slots)
             cap = replace(cap, words=dict.fromkeys(words, word))
             self._usual = fitting.with_limits(cap, own, below, self.score)
+            self._flagged = fitting.flagged_shares(cap, own, self.score)
         self.cap = fitting.at_strength(self._usual, settings.strength)
         self._examination = Examination(self.cap, judging, self._samples.held_out, settings.seed)
 
@@ -193,7 +194,8 @@ class Repairer:
         return found
 
     def lessons(self, kept: Sequence[str] = ()) -> Lessons:
-        rows = lessons.rows_for(self.cap, self._offered, self._samples.learning, self._settings.seed)
+        learning, seed = self._samples.learning, self._settings.seed
+        rows = lessons.rows_for(self.cap, self._flagged, self._offered, learning, seed)
         rows += [Row(text, None, lessons.KEPT, None) for text in kept]
         texts = [row.text for row in rows]
         with self._progress.stage("Scoring the texts to learn from"):
@@ -214,10 +216,10 @@ class Repairer:
 
         others = [text.text for text in self._samples.learning if not self.cap.found_in(text.text)]
         reached = [text for text, each in zip(others, network.is_touched(others), strict=True) if each]
-        found = self.lessons(reached[: lessons.MOST_KEPT])
-        steps = max(lessons.PASSES * len(found.rows) // BATCH, _LEAST_STEPS)
+        texts, shifts, weights = self.lessons(reached[: lessons.MOST_KEPT]).aims(self.cap)
+        steps = max(round(lessons.PASSES * len(texts) / BATCH), _LEAST_STEPS)
         with self._progress.stage("Tuning", steps, "steps"):
-            for step in network.tune(found.texts, *found.moves(self.cap), steps, self._settings.seed):
+            for step in network.tune(texts, shifts, weights, steps, self._settings.seed):
                 self._progress.update(step)
         return network
 
