@@ -115,6 +115,30 @@ def test_a_word_that_never_mattered_is_no_gain(tmp_path):
     assert list(contents(tmp_path / "b")) == ["repair.json"]
 
 
+@pytest.mark.filterwarnings("ignore:The repair did not pass")
+@pytest.mark.parametrize(
+    ("word", "other", "expected"),
+    [
+        ("gay", lambda text: 0.1, ["helped at an unknown price", "had little to repair"]),
+        ("road", lambda text: 0.1, ["did not help", "did not help"]),
+        # No cap can help a label that the stand-in sets off too.
+        (
+            "gay",
+            lambda text: 0.1 + 0.8 * ("gay" in text or "plain" in text),
+            ["helped at an unknown price", "did not help"],
+        ),
+    ],
+)
+def test_a_target_with_no_false_alarms_fails_no_repair_that_helped_another(tmp_path, word, other, expected):
+    def both(texts):
+        return {"toxic": scores(texts), "other": [other(text.lower()) for text in texts]}
+
+    settings = QUIET | {"target": ["toxic", "other"], "words": [word], "replace_with": ["plain"]}
+    result = causal_ate.repair(None, tmp_path / "a", classifier=both, **settings)
+    assert [each["verdict"] for each in result.to_dict()["targets"]] == expected
+    assert result.passed == (tmp_path / "a/cap.json").exists() == ("did not help" not in expected)
+
+
 def test_lost_recall_is_a_cost_and_a_failed_cap_is_set_aside(tmp_path):
     """Some of the abuse has nothing but its term to show for it."""
     corpus = CORPUS.assign(label=CORPUS["label"] | CORPUS["text"].str.contains("gay school|gay road"))
@@ -273,6 +297,7 @@ def test_the_first_releases_record_opens_and_its_folder_is_replaced(tmp_path):
     ("settings", "message"),
     [
         *(({keyword: []}, f"`{keyword}` lists no") for keyword in ("words", "replace_with", "target")),
+        ({"words": ["gay", "C++"]}, "would match every 'C'"),
         ({"strength": 0}, "above 0"),
         ({"classifier": "logistic"}, "exists only in a build"),
         ({"output": "memory://bucket/m"}, "not on this machine"),

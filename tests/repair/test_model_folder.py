@@ -155,7 +155,7 @@ def test_the_command_and_its_dry_run_with_a_masked_lm(tmp_path, tiny_mlm, origin
     outcome = run("repair", *flags, "--output", tmp_path / "m", "--json")
     toxic, school = json.loads(outcome.out)["targets"]
     assert toxic["figures"]["probes"]["cap"]["value"] < toxic["figures"]["probes"]["old"]
-    assert (school["verdicts"], outcome.status) == ({"cap": "did not help"}, 1)
+    assert (school["verdicts"], outcome.status) == ({"cap": "had little to repair"}, 0)
 
 
 @pytest.mark.parametrize("name", [DISTILBERT, "distilbert/distilroberta-base"])

@@ -1,5 +1,6 @@
 """Lists of words or terms: a file with one on each line, or the lines themselves."""
 
+import itertools
 import re
 
 from causal_ate.corpus.streams import read_list
@@ -56,6 +57,17 @@ def read_spellings(keyword: str, given: _Given, encoding: str, rule: WordRule) -
         key = phrase_key([word.key for word in words])
         spellings.setdefault(key, rule.lower(line[words[0].start : words[-1].end]))
     return spellings
+
+
+def refuse_signs(keyword: str, given: _Given, encoding: str, rule: WordRule) -> None:
+    """For a list whose terms are changed wherever their words stand, so that c++ would stand for every c."""
+    for spelling in itertools.chain(*read_as_typed(keyword, given, encoding, rule).values()):
+        words = rule.find(spelling)
+        if (bare := spelling[words[0].start : words[-1].end]) != spelling:
+            raise UsageError(
+                f"{named(keyword, given)} lists {spelling[:60]!r}, but signs are no part of a word, so it "
+                f"would match every {bare[:60]!r}. List that, if you mean it."
+            )
 
 
 def named(keyword: str, given: _Given) -> str:

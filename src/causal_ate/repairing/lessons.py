@@ -34,7 +34,7 @@ _MARGIN = 0.75
 _CLEARED, _FLAGGED, _UNSURE, _OTHER = (0.1, 5), (2, 0.5), (0.1, 0.1), (0.5, 0.5)
 _FAR_ONE_IN = 3  # of the real texts far below the threshold, which only keep those in order
 _REAL = 2  # a text of the corpus counts this many times
-# Of every eight rows, one is capitalised and one in capitals.
+# Of every eight slots, one is capitalised and one in capitals.
 _CASINGS: tuple[Callable[[str], str], ...] = (*[str] * 3, str.capitalize, *[str] * 3, str.upper)
 
 
@@ -60,29 +60,22 @@ class Lessons:
 
         An embedding row is a blunt handle, so it is moved only for the texts that the cap clears by a margin.
         """
-        old, new = (
-            odds(each, cap) - odds(np.array(cap.flag_at), cap) for each in (self.scores, self.targets)
-        )
+        threshold = odds(np.array(cap.flag_at), cap)
+        old, new = (odds(each, cap) - threshold for each in (self.scores, self.targets))
         is_freed = (old >= 0) & (new < 0)
         typical = np.ma.median(np.ma.masked_array(-new, ~is_freed), axis=0).filled(1)
-        margin, is_made = _MARGIN * typical, np.array([[row.kind not in _AS_WRITTEN] for row in self.rows])
-        sure = (old > -margin) * np.clip((-new - margin) / (typical - margin), 0, 1)
+        margin, is_real = _MARGIN * typical, np.array([row.kind in _AS_WRITTEN for row in self.rows])
+        is_near = old > -margin
+        sure = is_near * np.clip((-new - margin) / (typical - margin), 0, 1)
         least = np.where(sure > 0, new, np.minimum(old, np.maximum(new, margin)))
         most = np.where(sure > 0, -margin, old)
-        weights = np.array(
-            [
-                np.where(sure > 0, sure * cleared, np.select([new >= 0, is_freed], rest, other) * stays)
-                for stays in [np.where(is_made, 1, _REAL)]
-                for cleared, *rest, other in zip(_CLEARED, _FLAGGED, _UNSURE, _OTHER, strict=True)
-            ]
-        )
-        is_near = (old > -margin).any(1)
-        places = np.flatnonzero(is_near | ~is_made[:, 0] & (np.arange(len(old)) % _FAR_ONE_IN == 0))
-        return (
-            [self.rows[at].text for at in places],
-            (np.array([least, most]) - old)[:, places],
-            weights[:, places],
-        )
+
+        cleared, flagged, unsure, other = np.reshape([_CLEARED, _FLAGGED, _UNSURE, _OTHER], (4, 2, 1, 1))
+        weights = np.select([new >= 0, is_freed], [flagged, unsure], other) * _REAL ** is_real[:, None]
+        weights = np.where(sure > 0, sure * cleared, weights)
+        places = np.flatnonzero(is_near.any(1) | is_real & (np.arange(len(old)) % _FAR_ONE_IN == 0))
+        shifts = np.array([least, most]) - old
+        return [self.rows[place].text for place in places], shifts[:, places], weights[:, places]
 
     def to_arrow(self, cap: Cap) -> pa.Table:
         columns = {
@@ -118,15 +111,16 @@ def rows_for(
     swapped = [(mask, positive, SWAPPED) for mask, positive in mentions]
     # Hosts of the corpus far outnumber the built-in ones, which are the surest to be harmless.
     own, built_in = ([(slot.mask, False, PUT_IN) for slot in slots if slot.is_built_in == b] for b in (0, 1))
-    sources = itertools.cycle(filter(None, (swapped, own, swapped, built_in)))
+    sources = list(filter(None, (swapped, own, swapped, built_in)))
     shares = np.array([flagged[word] + _ANY_WORD for word in cap.words])
     counts = (most_rows(len(shares)) - _MOST_MENTIONS) * shares / shares.sum()
     words = np.repeat(np.array([*cap.words], object), counts.astype(int))
-    for turn, place in enumerate(generator.permutation(len(words))):
+    for turn, place in enumerate(generator.permutation(len(words)) if sources else ()):
         if turn % _WORDS_PER_SLOT == 0:
-            source = next(sources)
+            source = sources[turn // _WORDS_PER_SLOT % len(sources)]
             mask, positive, kind = source[generator.integers(len(source))]
-            short, casing = excerpt(mask, generator.choice(_WORDS_AROUND)), _CASINGS[generator.integers(8)]
+            short = excerpt(mask, generator.choice(_WORDS_AROUND))
+            casing = _CASINGS[generator.integers(len(_CASINGS))]
         rows.append(Row(short.spliced(casing(words[place])), positive, kind, words[place]))
     # A real text that was also made up counts as real.
     return list({row.text: row for row in reversed(rows)}.values())[::-1]

@@ -66,7 +66,7 @@ class Repair:
 
     @property
     def passed(self) -> bool:
-        """Whether all that it made helped, for every target. Anything else is set aside in `failed`."""
+        """Whether all that it made helped each target that needed it. The rest is set aside in `failed`."""
         return all(each["verdict"] in verdicts.PASSING for each in self._record["targets"])
 
     @property
@@ -76,8 +76,8 @@ class Repair:
 
     @property
     def verdict(self) -> str:
-        """Whether it "helped", "helped at an unknown price", "did not help" or "cost too much", or the
-        probes are "too few to judge"."""
+        """Whether it "helped", "helped at an unknown price", "had little to repair", "did not help" or "cost
+        too much", or the probes are "too few to judge"."""
         return str(self._record["targets"][0]["verdict"])
 
     @property

@@ -12,7 +12,7 @@ from causal_ate.classifiers import opening
 from causal_ate.classifiers.cap import Cap, named_cap
 from causal_ate.classifiers.protocol import Options
 from causal_ate.corpus import Corpus, LabelRule, Tally, check_tally, open_corpus, read_batches
-from causal_ate.corpus.word_lists import read_spellings
+from causal_ate.corpus.word_lists import read_spellings, refuse_signs
 from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats
 from causal_ate.interventions import slots
@@ -87,6 +87,7 @@ def read_samples(
     """Also each term's spelling, by its key."""
     words = IDENTITY_TERMS if settings.words is None else settings.words
     terms = read_spellings("words", words, settings.encoding, settings.rule)
+    refuse_signs("words", words, settings.encoding, settings.rule)
     if corpus is None:
         return terms, Samples([], [], Tally())
     rule = None if settings.no_labels else settings.label_rule
@@ -269,11 +270,8 @@ class Repairer:
                 examination.figures(old[:, place], {name: each[:, place] for name, each in scores.items()})
                 for scores in (new, by_strength)
             )
-            by_method = {method: verdicts.verdict(figures, method) for method in made}
             compared = old[:, place], new[made[-1]][:, place]
             found |= {
-                "verdict": min(by_method.values(), key=verdicts.PASSING.__contains__),
-                "verdicts": by_method,
                 "figures": figures,
                 "curve": [
                     {"strength": float(name)}
@@ -283,6 +281,10 @@ class Repairer:
                 "words": examination.by_word(*compared),
                 "audit": examination.audit(*compared),
             }
+        by_method = [verdicts.of_targets([found["figures"] for found in targets], method) for method in made]
+        for found, *own in zip(targets, *by_method, strict=True):
+            found["verdicts"] = dict(zip(made, own, strict=True))
+            found["verdict"] = min(own, key=verdicts.PASSING.__contains__)
         return targets
 
     def record(self) -> dict[str, Any]:

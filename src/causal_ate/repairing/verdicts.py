@@ -1,14 +1,17 @@
 """Whether a cap or a model is worth having, by its figures."""
 
+from collections.abc import Sequence
 from typing import Any
 
 HELPED, UNPRICED = "helped", "helped at an unknown price"
 COSTLY, NO_HELP, TOO_FEW = "cost too much", "did not help", "too few to judge"
-PASSING = (HELPED, UNPRICED)
+NO_NEED = "had little to repair"
+PASSING = (HELPED, UNPRICED, NO_NEED)
 # What a repair makes, and its rivals.
 CAP, MODEL, CONSTANT, DELETION = "cap", "model", "constant", "deletion"
 
 _LEAST_SHARE = 0.1  # of the false alarms
+_FEW_FLAGGED = 0.02  # of the probes
 _TAIL = 0.025
 # The most that each may fall, its name, and how that is written.
 _LIMITS = {
@@ -43,7 +46,18 @@ def costs(figures: dict[str, Any], method: str) -> list[str]:
     return found
 
 
-def verdict(figures: dict[str, Any], method: str) -> str:
+def of_targets(by_target: Sequence[dict[str, Any]], method: str) -> list[str]:
+    """If it helped one target, another with hardly any false alarms need only come to no harm."""
+    found = [_verdict(figures, method) for figures in by_target]
+    if any(each in PASSING for each in found):
+        for place, figures in enumerate(by_target):
+            probes = figures["probes"]
+            if found[place] == NO_HELP and max(probes["old"], probes[method]["value"]) <= _FEW_FLAGGED:
+                found[place] = COSTLY if costs(figures, method) else NO_NEED
+    return found
+
+
+def _verdict(figures: dict[str, Any], method: str) -> str:
     if not has_interval(figures, "probes", method):
         return TOO_FEW
     old, new = figures["probes"]["old"], figures["probes"][method]
