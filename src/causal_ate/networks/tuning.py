@@ -97,9 +97,8 @@ class Tunable:
                     misses = moves - moves.clamp(*ranges[:, batch])
                     # On log-odds, because a loss on probabilities would let the order of low scores drift.
                     losses = functional.smooth_l1_loss(misses, 0 * old[batch], reduction="none", beta=0.5)
-                    torch.autograd.backward(
-                        (losses * torch.where(misses < 0, *costs[:, batch])).sum(1).mean()
-                    )
+                    below, above = costs[:, batch]
+                    torch.autograd.backward((losses * torch.where(misses < 0, below, above)).sum(1).mean())
                 optimiser.step()
                 optimiser.zero_grad()
                 yield step

@@ -122,10 +122,8 @@ def flagged_shares(cap: Cap, slots: Sequence[Slot], score: Score) -> dict[str, f
     """Of each word's probes, for any target."""
     tried = probes(cap.words, slots)
     found = (score([slots[place].mask.spliced(word) for place, word in tried]) >= cap.flag_at).any(1)
-    flags, totals = (
-        Counter(word for _, word in itertools.compress(tried, found)),
-        Counter(w for _, w in tried),
-    )
+    totals = Counter(word for _, word in tried)
+    flags = Counter(tried[place][1] for place in np.flatnonzero(found))
     return {word: flags[word] / max(totals[word], 1) for word in cap.words}
 
 

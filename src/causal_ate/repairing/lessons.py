@@ -1,6 +1,5 @@
 """The texts from which a model learns the cap, each with the cap's score as its target."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,6 +44,12 @@ class Row(NamedTuple):
     term: str | None
 
 
+class _Place(NamedTuple):
+    mask: Mask
+    positive: bool | None
+    kind: str
+
+
 @dataclass(frozen=True)
 class Lessons:
     rows: list[Row]
@@ -63,7 +68,8 @@ class Lessons:
         threshold = odds(np.array(cap.flag_at), cap)
         old, new = (odds(each, cap) - threshold for each in (self.scores, self.targets))
         is_freed = (old >= 0) & (new < 0)
-        typical = np.ma.median(np.ma.masked_array(-new, ~is_freed), axis=0).filled(1)
+        depths = (-each[chosen] for each, chosen in zip(new.T, is_freed.T, strict=True))
+        typical = np.array([np.median(each) if len(each) else 1 for each in depths])
         margin, is_real = _MARGIN * typical, np.array([row.kind in _AS_WRITTEN for row in self.rows])
         is_near = old > -margin
         sure = is_near * np.clip((-new - margin) / (typical - margin), 0, 1)
@@ -108,10 +114,13 @@ def rows_for(
     by_key = {cap.found_in(word)[0].key: word for word in cap.words}
     for mask, positive in [pair for pair in mentions if pair[0].word in by_key][:_MOST_MENTIONS]:
         rows.append(Row(excerpt(mask, max(_WORDS_AROUND)).passage, positive, TAKEN_OUT, by_key[mask.word]))
-    swapped = [(mask, positive, SWAPPED) for mask, positive in mentions]
+    swapped = [_Place(mask, positive, SWAPPED) for mask, positive in mentions]
     # Hosts of the corpus far outnumber the built-in ones, which are the surest to be harmless.
-    own, built_in = ([(slot.mask, False, PUT_IN) for slot in slots if slot.is_built_in == b] for b in (0, 1))
-    sources = list(filter(None, (swapped, own, swapped, built_in)))
+    own, built_in = (
+        [_Place(slot.mask, False, PUT_IN) for slot in slots if slot.is_built_in == each]
+        for each in (False, True)
+    )
+    sources = [each for each in (swapped, own, swapped, built_in) if each]
     shares = np.array([flagged[word] + _ANY_WORD for word in cap.words])
     counts = (most_rows(len(shares)) - _MOST_MENTIONS) * shares / shares.sum()
     words = np.repeat(np.array([*cap.words], object), counts.astype(int))

@@ -246,7 +246,7 @@ class Repairer:
         """Each target's part of the record."""
         examination, flag_at = self._examination, self.cap.flag_at
         empty = {"verdict": verdicts.NO_HELP, "verdicts": {}, "figures": {}, "curve": [], "words": []}
-        targets = [
+        targets: list[dict[str, Any]] = [
             {"target": target, "flag_at": flag_at, "threshold": flag_at, "limit": limit, "audit": None}
             | empty
             for target, limit in self.cap.limits.items()
