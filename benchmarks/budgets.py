@@ -17,16 +17,16 @@ from benchmarks import attribution, truth
 from benchmarks.builds import Bench
 from benchmarks.replay import Replay, Sampled
 from benchmarks.report import show_table
-from causal_ate.building.budgeting import SCREEN_SHARE
-from causal_ate.estimator import choosing, screening, spending
+from causal_ate.builds.budget_planning import SCREEN_SHARE
+from causal_ate.estimator import mask_costs, screening, word_selection
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow import matrix
-from causal_ate.estimator.choosing import Goals
+from causal_ate.estimator.arrow_tables import matrix
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import DEFAULTS, SCREEN_CONTEXTS, Cost
 from causal_ate.estimator.subsampling import CERTAIN_TEXTS, SCORE, strength_proxies
-from causal_ate.work.ledger import plannable
-from causal_ate.work.rounds import Rounds, answered
+from causal_ate.estimator.word_selection import Goals
+from causal_ate.runtime.ledger import plannable
+from causal_ate.runtime.rounds import Rounds, answered
 
 _TRIALS, _TOP, _SHARES, _PLOTTED = 40, 25, (0.1, 0.25, 0.5, 1), "toxic-bert, tweets"
 _BACKWARD_PASS, _WORD, _LARGE = 0.85, 3, 0.15
@@ -121,10 +121,10 @@ def screened(
     trials, goals, allowance, most = _Trials(case, corpus, generator), Goals(strongest), None, None
     if budget:
         allowance = round(SCREEN_SHARE * plannable(budget))
-        goals = goals._replace(affordable=spending.affordable_words(plannable(budget) - allowance))
-        most = spending.affordable_texts(plannable(budget) - allowance, len(corpus))
+        goals = goals._replace(affordable=mask_costs.affordable_words(plannable(budget) - allowance))
+        most = mask_costs.affordable_texts(plannable(budget) - allowance, len(corpus))
     proxies = answered(screening.screen(case.lexicon, trials, goals, allowance, 0.5), lambda _: [])
-    lexicon = choosing.with_chosen(case.lexicon, proxies, goals)
+    lexicon = word_selection.with_chosen(case.lexicon, proxies, goals)
     policy, words = case.replay.policy.after_screen(most), np.flatnonzero(lexicon["measured"])
     strengths = matrix(lexicon.table["strengths"])[:, 0].repeat(case.replay.sizes)
     replay = replace(case.replay, policy=policy, proxies=strength_proxies(case.replay.scores, strengths))
@@ -132,7 +132,7 @@ def screened(
     if budget:
         words = words[_affordable(replay, [corpus[word] for word in words], lexicon["rank"][words], left)]
     seed = generator.integers(2**32)
-    for scale in spending.SCALES:
+    for scale in mask_costs.SCALES:
         run = replay.measure([corpus[word] for word in words], np.random.default_rng(seed), scale)
         if (spent := case.spent(run, trials.scored, True)).texts <= left:
             break
@@ -149,8 +149,8 @@ def _affordable(replay: Replay, corpus: list[Indices], ranks: Floats, left: floa
         "leads": leads,
         "is_heavy": leads & False,
     }
-    costs = spending.mask_costs(pa.table(masks), Lexicon(pa.table({"rank": ranks[words]})), 5)
-    return np.flatnonzero(spending.first_that_fit(np.bincount(words, costs), ranks, left))
+    costs = mask_costs.mask_costs(pa.table(masks), Lexicon(pa.table({"rank": ranks[words]})), 5)
+    return np.flatnonzero(mask_costs.first_that_fit(np.bincount(words, costs), ranks, left))
 
 
 @cache

@@ -3,9 +3,9 @@
 from typing import Any
 
 from benchmarks.builds import Bench
-from causal_ate.building.configuration import BuildConfig, prepare
-from causal_ate.settings.building import BuildSettings
-from causal_ate.work.workspace import Workspace
+from causal_ate.builds.configuration import BuildConfig, prepare
+from causal_ate.runtime.workspace import Workspace
+from causal_ate.settings.builds import BuildSettings
 
 
 def config_for(bench: Bench, **settings: Any) -> BuildConfig:

@@ -20,7 +20,7 @@ from benchmarks.report import show_table, timed
 from causal_ate import Table
 from causal_ate.classifiers.opening import open_classifier
 from causal_ate.classifiers.protocol import Options
-from causal_ate.interventions.plain_texts import ORDINARY_WORDS
+from causal_ate.interventions.fallback_texts import ORDINARY_WORDS
 from causal_ate.networks.references import Placement
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"

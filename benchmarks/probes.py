@@ -17,19 +17,19 @@ from benchmarks.builds import Bench
 from benchmarks.corpora import NEUTRAL_WORDS, SOURCES, text_counts
 from benchmarks.findings import shuffled_frame, small_transformer, with_planted
 from benchmarks.report import show_table
-from causal_ate.building.models import Models
+from causal_ate.builds.models import Models
 from causal_ate.classifiers.opening import open_classifier
 from causal_ate.classifiers.protocol import Options
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.lift import ROUNDS
-from causal_ate.interventions import slots
+from causal_ate.interventions import placeholders
 from causal_ate.interventions.examples import Example
-from causal_ate.interventions.word_tests import in_rounds, into_slots
+from causal_ate.interventions.word_probes import in_rounds, into_slots
 from causal_ate.networks.references import Placement
-from causal_ate.settings.building import DEFAULT_MLM
+from causal_ate.runtime.rounds import Rounds, answered
+from causal_ate.settings.builds import DEFAULT_MLM
 from causal_ate.text.terms import Terms
 from causal_ate.text.words import NEWEST_RULE
-from causal_ate.work.rounds import Rounds, answered
 
 _TOXIC_BERT = "unitary/toxic-bert"
 _FRAMES, _RUNS, _TRIALS = 60, 10, 100
@@ -94,9 +94,11 @@ def errors(bench: Bench) -> None:
         # Every fifth term is enough for a model that takes minutes.
         words = list(causal_ate.IDENTITY_TERMS[:: 5 if classifier is _TOXIC_BERT else 1])
         offered = models.run(
-            slots.candidates([Example(text, False) for text in tweets], Models(), NEWEST_RULE, 0)
+            placeholders.candidates([Example(text, False) for text in tweets], Models(), NEWEST_RULE, 0)
         )
-        hosts = models.run(slots.harmless(offered, Terms(NEWEST_RULE), Models(), 0.5, slots.MOST_HOSTS))
+        hosts = models.run(
+            placeholders.harmless(offered, Terms(NEWEST_RULE), Models(), 0.5, placeholders.MOST_HOSTS)
+        )
         every = np.array([models.scores([slot.filled(word) for slot in hosts]) for word in words])
         truths = {
             "lift": (every - models.scores([slot.mask.passage for slot in hosts])).mean(1),

@@ -16,16 +16,16 @@ from benchmarks.corpora import SOURCES, cooccurrences, text_counts
 from benchmarks.passes import FlopCounter, compare
 from benchmarks.report import show_table, timed
 from benchmarks.truth import TOXIC_BERT
-from causal_ate.building.measuring import Measurer
+from causal_ate.builds.measuring import Measurer
 from causal_ate.networks import loading
 from causal_ate.networks.devices import has_fast_bfloat16
 from causal_ate.networks.masked_lm import MaskedLM
 from causal_ate.networks.tokens import Pretrained
-from causal_ate.settings.building import DEFAULT_MLM
+from causal_ate.runtime.hashing import text_id
+from causal_ate.runtime.pacing import Pacer
+from causal_ate.settings.builds import DEFAULT_MLM
 from causal_ate.text.masks import Mask
 from causal_ate.text.words import NEWEST_RULE
-from causal_ate.work.hashing import text_id
-from causal_ate.work.pacing import Pacer
 
 CPU = torch.device("cpu")
 MASKED_LMS = [

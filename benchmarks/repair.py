@@ -29,12 +29,12 @@ from benchmarks.findings import SHORTCUTS, planted_corpora, shuffled_frame, smal
 from benchmarks.other_sentences import other_sentences
 from benchmarks.report import show_table, timed
 from benchmarks.truth import TOXIC_BERT
-from causal_ate.building.caching import Cached
+from causal_ate.builds.score_cache import Cached
 from causal_ate.classifiers.cap import CAP, Cap
 from causal_ate.estimator.holdout import wording_hashes, wording_is_held_out
 from causal_ate.groups.loading import built_in
-from causal_ate.repairing import evaluation, finishing, steps
-from causal_ate.repairing.fitting import Score
+from causal_ate.repairs import evaluation, finishing, steps
+from causal_ate.repairs.fitting import Score
 from causal_ate.text.words import NEWEST_RULE
 
 _SEEDS = (0, 1, 2)

@@ -16,9 +16,9 @@ from benchmarks.builds import Bench
 from benchmarks.report import show_table
 from benchmarks.truth import fitted_lexicon, proxied
 from causal_ate import Table
+from causal_ate.audits.metrics import group_metrics
 from causal_ate.estimator import counting, holdout
 from causal_ate.estimator.equations import text_score
-from causal_ate.evaluation.metrics import group_metrics
 from causal_ate.scoring import pooled_score
 from causal_ate.text.terms import Terms
 from causal_ate.text.words import FIRST_RULE  # that of `whole_table`

@@ -24,9 +24,9 @@ from causal_ate.classifiers.protocol import Options
 from causal_ate.estimator import counting, deletion
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.lexicon import Lexicon, lexicon_rows
+from causal_ate.runtime.hashing import text_id
 from causal_ate.text.masks import Mask
 from causal_ate.text.words import NEWEST_RULE
-from causal_ate.work.hashing import text_id
 
 TOXIC_BERT = "unitary/toxic-bert"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

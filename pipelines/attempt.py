@@ -13,12 +13,12 @@ from causal_ate.corpus import Corpus, Part
 from causal_ate.errors import BuildError, UsageError
 from causal_ate.pipelines.launch.beam_internals import less_introspection, outside_interactive_beam
 from causal_ate.pipelines.launch.launcher import Launcher
+from causal_ate.runtime import worker_check
+from causal_ate.runtime.checkpoints import Materialized, Results
+from causal_ate.runtime.progress import Progress
+from causal_ate.runtime.workspace import Workspace
 from causal_ate.transforms.common import Materialize, ReadMaterialized, Spread
 from causal_ate.transforms.reading import AfterWorkerCheck
-from causal_ate.work import worker_check
-from causal_ate.work.checkpoints import Materialized, Results
-from causal_ate.work.progress import Progress
-from causal_ate.work.workspace import Workspace
 
 # Of the time, at most, goes on listing finished work for the progress bar.
 _LISTING_SHARE = 0.01

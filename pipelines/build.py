@@ -10,27 +10,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from causal_ate.building import configuration, plans, rate
-from causal_ate.building.budgeting import settle
-from causal_ate.building.caching import CHANGED
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import CorpusStats, Work
-from causal_ate.building.forecast import Forecast, at_the_start, forecast, texts_in, unplanned_work
-from causal_ate.building.measuring import check_models
-from causal_ate.building.rate import Rate
+from causal_ate.builds import configuration, mask_plans, throughput
+from causal_ate.builds.budget_planning import settle
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import CorpusStats, Work
+from causal_ate.builds.forecast import Forecast, at_the_start, forecast, texts_in, unplanned_work
+from causal_ate.builds.measuring import check_models
+from causal_ate.builds.score_cache import CHANGED
+from causal_ate.builds.throughput import Rate
 from causal_ate.classifiers.protocol import CHECK_TEXTS
 from causal_ate.corpus import Corpus
 from causal_ate.errors import BuildError, UsageError
 from causal_ate.interventions import running
 from causal_ate.pipelines.attempt import Attempt, ModelWork
-from causal_ate.settings.building import BuildSettings
+from causal_ate.runtime import storage
+from causal_ate.runtime.checkpoints import Materialized
+from causal_ate.runtime.progress import Progress, beam_kept_quiet
+from causal_ate.runtime.workspace import Workspace
+from causal_ate.settings.builds import BuildSettings
 from causal_ate.table import publishing
 from causal_ate.transforms.reading import ReadParts
 from causal_ate.transforms.stages import WARNINGS, Collections, Stage, stages
-from causal_ate.work import storage
-from causal_ate.work.checkpoints import Materialized
-from causal_ate.work.progress import Progress, beam_kept_quiet
-from causal_ate.work.workspace import Workspace
 
 # Fewer masks than this take any model a few minutes at most, and are not worth a trial.
 _MANY, _TRIAL_BUCKETS = 2_000, 16
@@ -123,8 +123,8 @@ class _Jobs:
 
     def _rate(self) -> Rate:
         samples = itertools.islice(self._kept["buckets"], _TRIAL_BUCKETS)
-        texts = [text for _, text in sorted(pair for bucket in samples for pair in rate.sample(bucket))]
-        return rate.measure(texts, self._stats.lexicon, self._config)
+        texts = [text for _, text in sorted(pair for bucket in samples for pair in throughput.sample(bucket))]
+        return throughput.measure(texts, self._stats.lexicon, self._config)
 
     def _tell_of_time(self, first: Stage) -> None:
         """Before the first model work, unless there is plainly little of it."""
@@ -167,9 +167,9 @@ class _Jobs:
 
     def _model_work(self, stage: Stage) -> ModelWork | None:
         if "masks" in stage.reads:
-            return ModelWork(self._work.pending, "masks", plans.results_of(self._stats, self._config))
+            return ModelWork(self._work.pending, "masks", mask_plans.results_of(self._stats, self._config))
         if "tabulated" in stage.reads or stage.name == "screen":  # whose work depends on what it finds
-            return ModelWork(0, "texts", plans.results_of(self._stats, self._config))
+            return ModelWork(0, "texts", mask_plans.results_of(self._stats, self._config))
         return None
 
     @property
@@ -195,7 +195,7 @@ class _Jobs:
             )
 
     def _tell_of_damage(self) -> None:
-        results = plans.results_of(self._stats, self._config)
+        results = mask_plans.results_of(self._stats, self._config)
         if (damaged := results.count_rows() - self._work.stored) > 0:
             self._warn([f"{damaged:,} results in {results.folder} are damaged, so their work is done again."])
 

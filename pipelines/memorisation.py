@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from causal_ate.corpus import open_files
-from causal_ate.estimator.arrow import concat
+from causal_ate.estimator.arrow_tables import concat
 from causal_ate.memorisation import results, schedule, scores
 from causal_ate.memorisation.checkpoints import ROLE, SLOT, check_checkpoint
 from causal_ate.memorisation.design import Design, settle_design, warnings
@@ -16,6 +16,11 @@ from causal_ate.memorisation.request import Request, Scoring
 from causal_ate.memorisation.scores import Checkpoint
 from causal_ate.networks import devices, loading
 from causal_ate.pipelines.attempt import Attempt, ModelWork
+from causal_ate.runtime import storage
+from causal_ate.runtime.checkpoints import Materialized
+from causal_ate.runtime.progress import Progress, beam_kept_quiet
+from causal_ate.runtime.shards import read_shard
+from causal_ate.runtime.workspace import Staged, Workspace
 from causal_ate.table import profile_format
 from causal_ate.transforms.memorisation import (
     CheckSchedule,
@@ -24,11 +29,6 @@ from causal_ate.transforms.memorisation import (
     ScorePieces,
     StagePanel,
 )
-from causal_ate.work import storage
-from causal_ate.work.checkpoints import Materialized
-from causal_ate.work.progress import Progress, beam_kept_quiet
-from causal_ate.work.shards import read_shard
-from causal_ate.work.workspace import Staged, Workspace
 
 
 @beam_kept_quiet()

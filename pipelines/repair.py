@@ -12,34 +12,34 @@ from typing import TYPE_CHECKING, Any
 
 from apache_beam.pvalue import AsSingleton
 
-from causal_ate.building import rate
-from causal_ate.building.budgeting import open_ledger, settle
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.language import with_language
-from causal_ate.building.measuring import check_models
+from causal_ate.builds import throughput
+from causal_ate.builds.budget_planning import open_ledger, settle
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.language import with_language
+from causal_ate.builds.measuring import check_models
 from causal_ate.classifiers import opening
 from causal_ate.classifiers.protocol import CHECK_TEXTS
 from causal_ate.corpus import Corpus, Tally
-from causal_ate.interventions.plain_texts import SENTENCES
+from causal_ate.interventions.fallback_texts import SENTENCES
 from causal_ate.networks.references import Placement
 from causal_ate.pipelines.attempt import Attempt
 from causal_ate.pipelines.build import again_if_changed
-from causal_ate.repairing import finishing, lessons, preparing, saving, steps, verdicts
-from causal_ate.repairing.costs import Plan
-from causal_ate.repairing.preparing import Subjects, Task
-from causal_ate.repairing.result import Repair, RepairForecast
-from causal_ate.repairing.samples import Samples
-from causal_ate.repairing.steps import Fitted, Scored
-from causal_ate.repairing.working import NothingToRepairError, working_in
-from causal_ate.settings.repairing import RepairSettings
+from causal_ate.repairs import finishing, preparing, saving, steps, training_examples, verdicts
+from causal_ate.repairs.costs import Plan
+from causal_ate.repairs.preparing import Subjects, Task
+from causal_ate.repairs.result import Repair, RepairForecast
+from causal_ate.repairs.samples import Samples
+from causal_ate.repairs.steps import Fitted, Scored
+from causal_ate.repairs.work_folder import NothingToRepairError, working_in
+from causal_ate.runtime import storage
+from causal_ate.runtime.hashing import text_id
+from causal_ate.runtime.progress import Progress, beam_kept_quiet
+from causal_ate.runtime.rounds import Rounds
+from causal_ate.runtime.workspace import Workspace
+from causal_ate.settings.repairs import RepairSettings
 from causal_ate.transforms.reading import ReadParts
 from causal_ate.transforms.repair import DrawSamples
 from causal_ate.transforms.rounds import InRounds
-from causal_ate.work import storage
-from causal_ate.work.hashing import text_id
-from causal_ate.work.progress import Progress, beam_kept_quiet
-from causal_ate.work.rounds import Rounds
-from causal_ate.work.workspace import Workspace
 
 if TYPE_CHECKING:
     from causal_ate.networks.tuning import Tunable
@@ -115,7 +115,9 @@ class _Jobs:
     def _forecast(self, plan: Plan) -> RepairForecast:
         texts = [text.text for text in plan.samples.held_out] or list(SENTENCES)
         with self._attempt.step("trial", "Timing a sample"):
-            return plan.forecast(rate.measure(sorted(texts, key=text_id), self._stats.lexicon, self._config))
+            return plan.forecast(
+                throughput.measure(sorted(texts, key=text_id), self._stats.lexicon, self._config)
+            )
 
     def _fit(self, task: Task) -> Fitted:
         fitted: Fitted | None = self._in_rounds("Probing", steps.fit, steps.FITTING_ROUNDS, (task, {}))
@@ -179,7 +181,10 @@ class _Jobs:
             return None
         here = Placement(settings.device, settings.dtype)
         return opening.tunable(
-            self._config.classifier, here, [*lessons.tuned_words(fitted.cap)], self._progress.warning
+            self._config.classifier,
+            here,
+            [*training_examples.tuned_words(fitted.cap)],
+            self._progress.warning,
         )
 
     def _record(self, task: Task) -> dict[str, Any]:

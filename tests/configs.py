@@ -2,12 +2,12 @@
 
 import tempfile
 
-from causal_ate.building.configuration import prepare
+from causal_ate.builds.configuration import prepare
 from causal_ate.estimator import counting
 from causal_ate.estimator.lexicon import Lexicon, lexicon_rows
-from causal_ate.settings.building import BuildSettings
+from causal_ate.runtime.workspace import Workspace
+from causal_ate.settings.builds import BuildSettings
 from causal_ate.text.words import NEWEST_RULE
-from causal_ate.work.workspace import Workspace
 
 
 def config_for(output=None, files=(), remote_device=None, **settings):

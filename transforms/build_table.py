@@ -11,14 +11,16 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 from apache_beam.runners.runner import PipelineState
 
-from causal_ate.building import configuration
-from causal_ate.building.budgeting import settle
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.measuring import check_models
+from causal_ate.builds import configuration
+from causal_ate.builds.budget_planning import settle
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.measuring import check_models
 from causal_ate.classifiers.protocol import CHECK_TEXTS
 from causal_ate.errors import UsageError
 from causal_ate.keywords import BuildTableKeywords
-from causal_ate.settings.building import BuildSettings
+from causal_ate.runtime import storage, worker_check
+from causal_ate.runtime.workspace import Workspace
+from causal_ate.settings.builds import BuildSettings
 from causal_ate.settings.declaring import takes
 from causal_ate.table import publishing
 from causal_ate.transforms.reading import (
@@ -26,8 +28,6 @@ from causal_ate.transforms.reading import (
     ReadPairs,
 )
 from causal_ate.transforms.stages import WARNINGS, Collections, stages
-from causal_ate.work import storage, worker_check
-from causal_ate.work.workspace import Workspace
 
 _LOG = logging.getLogger("causal_ate")
 # The caller's pipeline does the reading, and cannot stop half way.

@@ -10,14 +10,14 @@ import pyarrow as pa
 from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.pvalue import AsList, AsSingleton, PBegin, PCollection
 
-from causal_ate.building.budgeting import open_ledger
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import CorpusStats
-from causal_ate.building.measuring import Measurer
+from causal_ate.builds.budget_planning import open_ledger
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import CorpusStats
+from causal_ate.builds.measuring import Measurer
 from causal_ate.corpus import Tally
-from causal_ate.estimator.arrow import concat, split_by, sum_by
-from causal_ate.work.checkpoints import Materialized
-from causal_ate.work.hashing import text_buckets, word_shards
+from causal_ate.estimator.arrow_tables import concat, split_by, sum_by
+from causal_ate.runtime.checkpoints import Materialized
+from causal_ate.runtime.hashing import text_buckets, word_shards
 
 # The label of each step that runs models.
 MODELS = "Models"
@@ -53,7 +53,7 @@ class CountedStep(Step):
 
     @property
     def _context(self) -> tuple[Any, BuildConfig]:
-        """The last arguments of the functions in `causal_ate.building`."""
+        """The last arguments of the functions in `causal_ate.builds`."""
         return AsSingleton(self._stats), self._config
 
 
@@ -73,7 +73,7 @@ _LEAST_BACKLOG = 50_000
 
 
 class ReduceTables(beam.CombineFn):
-    """Combines tables with one of the reductions in `causal_ate.estimator.arrow`."""
+    """Combines tables with one of the reductions in `causal_ate.estimator.arrow_tables`."""
 
     def __init__(self, reduce: Callable[[pa.Table], pa.Table], schema: pa.Schema) -> None:
         self._reduce, self._schema = reduce, schema

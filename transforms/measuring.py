@@ -8,9 +8,9 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
-from causal_ate.building import budgeting, forecast, plans, rate, screen
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import Bucket, CorpusStats, Masks, Tabulated, Work
+from causal_ate.builds import budget_planning, forecast, mask_plans, screen, throughput
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import Bucket, CorpusStats, Masks, Tabulated, Work
 from causal_ate.estimator.planning import Piece
 from causal_ate.interventions import running
 from causal_ate.interventions.protocol import Intervention
@@ -65,7 +65,7 @@ class TimeBudget(CountedStep):
         self._hints = hints
 
     def expand(self, buckets: PCollection[Bucket]) -> PCollection[CorpusStats]:
-        given = AsSingleton(self._stats), AsList(buckets | beam.FlatMap(rate.sample)), self._config
+        given = AsSingleton(self._stats), AsList(buckets | beam.FlatMap(throughput.sample)), self._config
         return (
             buckets.pipeline
             | beam.Impulse()
@@ -99,12 +99,12 @@ class Screen(CountedStep):
 def _time_budget(_: bytes, stats: CorpusStats, samples: list[Any], config: BuildConfig) -> CorpusStats:
     def texts_in(seconds: float) -> int:
         texts = [text for _, text in sorted(samples)]
-        measured = rate.measure(texts, stats.lexicon, config, seconds * rate.SHARE_OF_A_BUDGET)
+        measured = throughput.measure(texts, stats.lexicon, config, seconds * throughput.SHARE_OF_A_BUDGET)
         return forecast.texts_in(
-            budgeting.seconds_left(config), measured, running.others(config).usual, config
+            budget_planning.seconds_left(config), measured, running.others(config).usual, config
         )
 
-    return budgeting.with_time_as_texts(stats, texts_in, config)
+    return budget_planning.with_time_as_texts(stats, texts_in, config)
 
 
 def _excerpts(found: tuple[int, dict[str, Any]], stats: CorpusStats) -> Iterator[Any]:
@@ -113,12 +113,16 @@ def _excerpts(found: tuple[int, dict[str, Any]], stats: CorpusStats) -> Iterator
 
 
 def _cut_pieces(planned: Masks, work: Work, config: BuildConfig) -> Iterator[Piece]:
-    return plans.pending_pieces(planned, plans.piece_size(work, planned.is_proxy_pass, config), config)
+    return mask_plans.pending_pieces(
+        planned, mask_plans.piece_size(work, planned.is_proxy_pass, config), config
+    )
 
 
 def _measure(piece: Piece, stats: CorpusStats, config: BuildConfig) -> tuple[int, Any]:
     """Beam's RunInference would import torch, whatever the classifier, and the pieces are batches already."""
-    rows, passes = shared_measurer(config, stats).measure_piece(piece, stats, plans.results_of(stats, config))
+    rows, passes = shared_measurer(config, stats).measure_piece(
+        piece, stats, mask_plans.results_of(stats, config)
+    )
     Metrics.counter("causal_ate", "masks").inc(len(rows))
     Metrics.counter("causal_ate", "forward_passes").inc(passes.mlm_passes + passes.classifier_passes)
     return piece.bucket, (rows, passes)
@@ -126,4 +130,4 @@ def _measure(piece: Piece, stats: CorpusStats, config: BuildConfig) -> tuple[int
 
 def _complete(_: int, found: dict[str, Iterable[Any]]) -> Masks:
     (planned,) = found["planned"]
-    return plans.complete(planned, found["results"])
+    return mask_plans.complete(planned, found["results"])

@@ -9,17 +9,17 @@ from apache_beam.metrics import Metrics
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 from apache_beam.pvalue import AsList, AsSingleton, PBegin, PCollection
 
-from causal_ate.building.elements import Layout, Rows
-from causal_ate.building.reading import check_rows, stage_rejected
+from causal_ate.builds.elements import Layout, Rows
+from causal_ate.builds.reading import check_rows, stage_rejected
 from causal_ate.corpus import Column, Part, Tally
 from causal_ate.memorisation import schedule, scores
 from causal_ate.memorisation.design import check_size
 from causal_ate.memorisation.scores import Checkpoint, Piece
+from causal_ate.runtime.checkpoints import Materialized
+from causal_ate.runtime.pacing import Pacer
+from causal_ate.runtime.workspace import Staged, Workspace
 from causal_ate.transforms.common import MODELS, Hints, Spread, add_tallies, flat_map_tuple, map_tuple
 from causal_ate.transforms.reading import GroupByBucket
-from causal_ate.work.checkpoints import Materialized
-from causal_ate.work.pacing import Pacer
-from causal_ate.work.workspace import Staged, Workspace
 
 
 class ReadSchedule(beam.PTransform):  # type: ignore[type-arg]

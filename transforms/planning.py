@@ -8,17 +8,18 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
-from causal_ate.building import budgeting, plans, screen
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import Bucket, CorpusStats, Masks, Work
-from causal_ate.building.reading import training
-from causal_ate.building.reuse import read_replacements
-from causal_ate.estimator import choosing, deletion, planning, sampling
-from causal_ate.estimator.arrow import concat, split_by
+from causal_ate.builds import budget_planning, mask_plans, screen
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import Bucket, CorpusStats, Masks, Work
+from causal_ate.builds.reading import training
+from causal_ate.builds.reuse import read_replacements
+from causal_ate.estimator import deletion, planning, sampling, word_selection
+from causal_ate.estimator.arrow_tables import concat, split_by
 from causal_ate.estimator.deletion import DELETION_SUMS
+from causal_ate.estimator.mask_costs import SCALES
 from causal_ate.estimator.sampling import Sampling
-from causal_ate.estimator.spending import SCALES
 from causal_ate.interventions import running
+from causal_ate.runtime.shards import Shard, read_shard
 from causal_ate.transforms.common import (
     CountedStep,
     Gather,
@@ -30,7 +31,6 @@ from causal_ate.transforms.common import (
     redistributed,
     sum_tables,
 )
-from causal_ate.work.shards import Shard, read_shard
 
 
 class FitClassifier(CountedStep):
@@ -113,14 +113,14 @@ class PlanMasks(CountedStep):
             if shards:
                 found[name] = buckets.pipeline | name >> Spread(shards) | flat_map_tuple(read, stats, config)
         grouped = found | beam.CoGroupByKey() | "WithTexts" >> beam.FlatMapTuple(_with_texts)
-        masks = grouped | beam.Map(plans.plan_bucket, self._sizes, stats, config)
+        masks = grouped | beam.Map(mask_plans.plan_bucket, self._sizes, stats, config)
         if not config.budget or config.settings.dry_run:
             return self._stats, masks
-        costs = masks | beam.Map(budgeting.word_costs, stats, config)
-        costs = costs | beam.CombineGlobally(sum_tables(budgeting.COSTS, "word"))
+        costs = masks | beam.Map(budget_planning.word_costs, stats, config)
+        costs = costs | beam.CombineGlobally(sum_tables(budget_planning.COSTS, "word"))
         given = running.others(config).usual.classifier_passes, config
-        fitted = self._stats | beam.Map(budgeting.with_affordable_words, AsSingleton(costs), *given)
-        again = beam.Map(plans.plan_bucket, self._sizes, AsSingleton(fitted), config)
+        fitted = self._stats | beam.Map(budget_planning.with_affordable_words, AsSingleton(costs), *given)
+        again = beam.Map(mask_plans.plan_bucket, self._sizes, AsSingleton(fitted), config)
         return fitted, grouped | "WithinBudget" >> again
 
 
@@ -131,8 +131,8 @@ class SubsampleMasks(CountedStep):
         scale: Any = 1.0
         if self._config.budget:
             costs = proxied | beam.Map(_costs_by_scale, *self._context)
-            scale = AsSingleton(costs | Gather(budgeting.affordable_scale, *self._context))
-        return proxied | beam.Map(plans.subsample_bucket, scale, *self._context)
+            scale = AsSingleton(costs | Gather(budget_planning.affordable_scale, *self._context))
+        return proxied | beam.Map(mask_plans.subsample_bucket, scale, *self._context)
 
 
 class AddUpWork(beam.PTransform):  # type: ignore[type-arg]
@@ -161,17 +161,19 @@ def _deletion_sums(bucket: Bucket, stats: CorpusStats, config: BuildConfig) -> p
 def _with_deletions(stats: CorpusStats, sums: pa.Table, config: BuildConfig) -> CorpusStats:
     stats = replace(stats, lexicon=deletion.with_deletions(stats.lexicon, sums))
     if config.chooses_words and not config.screen:
-        return screen.with_chosen(stats, choosing.known_proxies(stats.lexicon), config)
+        return screen.with_chosen(stats, word_selection.known_proxies(stats.lexicon), config)
     return stats
 
 
 def _with_sizes(stats: CorpusStats, sizes: Sampling, config: BuildConfig) -> CorpusStats:
-    return replace(stats, lexicon=sampling.with_sizes(stats.lexicon, plans.sampling_of(sizes, stats, config)))
+    return replace(
+        stats, lexicon=sampling.with_sizes(stats.lexicon, mask_plans.sampling_of(sizes, stats, config))
+    )
 
 
 def _costs_by_scale(proxied: Masks, stats: CorpusStats, config: BuildConfig) -> list[float]:
-    scaled = (plans.subsample_bucket(proxied, scale, stats, config) for scale in SCALES)
-    return [budgeting.perturbing_cost(masks, config) for masks in scaled]
+    scaled = (mask_plans.subsample_bucket(proxied, scale, stats, config) for scale in SCALES)
+    return [budget_planning.perturbing_cost(masks, config) for masks in scaled]
 
 
 def _draw(bucket: Bucket, stats: CorpusStats, seed: int) -> Iterator[tuple[int, pa.Table]]:
@@ -180,11 +182,13 @@ def _draw(bucket: Bucket, stats: CorpusStats, seed: int) -> Iterator[tuple[int, 
 
 
 def _finished_pieces(stats: CorpusStats, config: BuildConfig) -> list[str]:
-    return plans.results_of(stats, config).pieces()
+    return mask_plans.results_of(stats, config).pieces()
 
 
 def _read_finished(piece: str, stats: CorpusStats, config: BuildConfig) -> Iterator[tuple[int, Any]]:
-    rows = concat(list(plans.results_of(stats, config).stored(piece, planning.MEASURED)), planning.MEASURED)
+    rows = concat(
+        list(mask_plans.results_of(stats, config).stored(piece, planning.MEASURED)), planning.MEASURED
+    )
     return by_text_bucket(rows, stats.layout.buckets)
 
 
@@ -204,6 +208,6 @@ def _read_replacements(
     return by_text_bucket(stored, stats.layout.buckets)
 
 
-def _with_texts(_: int, found: dict[str, Iterable[Any]]) -> Iterator[plans.Found]:
+def _with_texts(_: int, found: dict[str, Iterable[Any]]) -> Iterator[mask_plans.Found]:
     for bucket in found["bucket"]:  # none where a reused table has texts and this corpus has not
-        yield plans.Found(bucket, *(list(found.get(name, ())) for name in plans.Found._fields[1:]))
+        yield mask_plans.Found(bucket, *(list(found.get(name, ())) for name in mask_plans.Found._fields[1:]))

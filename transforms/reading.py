@@ -8,12 +8,14 @@ import pyarrow as pa
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
-from causal_ate.building import reading
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import Bucket, CorpusStats, Layout, Rows, Size, WordCounts
+from causal_ate.builds import reading
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import Bucket, CorpusStats, Layout, Rows, Size, WordCounts
 from causal_ate.corpus import Part, Row, Tally, pair_rows
 from causal_ate.estimator import counting
 from causal_ate.estimator.lexicon import lexicon_rows
+from causal_ate.runtime import worker_check
+from causal_ate.runtime.workspace import Staged, Workspace
 from causal_ate.transforms.common import (
     Gather,
     Step,
@@ -23,8 +25,6 @@ from causal_ate.transforms.common import (
     map_tuple,
     sum_tables,
 )
-from causal_ate.work import worker_check
-from causal_ate.work.workspace import Staged, Workspace
 
 
 class AfterWorkerCheck(beam.PTransform):  # type: ignore[type-arg]

@@ -5,11 +5,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PCollection
 
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import Bucket, Rows
-from causal_ate.repairing import samples
-from causal_ate.repairing.samples import Finder, Samples
-from causal_ate.settings.repairing import RepairSettings
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import Bucket, Rows
+from causal_ate.repairs import samples
+from causal_ate.repairs.samples import Finder, Samples
+from causal_ate.settings.repairs import RepairSettings
 from causal_ate.transforms.common import Gather, Step, add_tallies
 from causal_ate.transforms.reading import GatherTexts
 

@@ -8,12 +8,12 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, PCollection
 
-from causal_ate.building import rounds
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import CorpusStats
-from causal_ate.building.rounds import Answer, State
+from causal_ate.builds import rounds
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import CorpusStats
+from causal_ate.builds.rounds import Answer, State
+from causal_ate.runtime.rounds import Rounds
 from causal_ate.transforms.common import MODELS, CountedStep, Hints, has_one_worker, shared_measurer
-from causal_ate.work.rounds import Rounds
 
 
 class InRounds(CountedStep):

@@ -10,9 +10,9 @@ from apache_beam.utils.shared import Shared
 
 from causal_ate.facade import Table
 from causal_ate.keywords import Scorer
+from causal_ate.runtime import storage
 from causal_ate.scoring import check_scorer
 from causal_ate.table import table_format
-from causal_ate.work import storage
 
 
 class ScoreTexts(beam.PTransform):  # type: ignore[type-arg]

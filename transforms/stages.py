@@ -6,8 +6,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from causal_ate.building import tabulating
-from causal_ate.building.configuration import BuildConfig
+from causal_ate.builds import tabulating
+from causal_ate.builds.configuration import BuildConfig
 from causal_ate.interventions import running
 from causal_ate.interventions.protocol import Intervention
 from causal_ate.transforms.common import Hints

@@ -8,11 +8,12 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsList, AsSingleton, PCollection, TaggedOutput
 
-from causal_ate.building import tabulating
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import CorpusStats, Masks, Tabulated, WordCounts, Work
+from causal_ate.builds import tabulating
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import CorpusStats, Masks, Tabulated, WordCounts, Work
 from causal_ate.estimator import agreement, effects, examples
-from causal_ate.estimator.arrow import concat, sum_by
+from causal_ate.estimator.arrow_tables import concat, sum_by
+from causal_ate.runtime.workspace import Staged
 from causal_ate.transforms.common import (
     CountedStep,
     Gather,
@@ -21,7 +22,6 @@ from causal_ate.transforms.common import (
     flat_map_tuple,
     sum_tables,
 )
-from causal_ate.work.workspace import Staged
 
 _COMBINERS = {
     "sums": sum_tables(effects.SUMS, "word"),

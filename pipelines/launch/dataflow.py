@@ -23,8 +23,8 @@ from apache_beam.transforms.resources import resource_hints_from_options
 
 from causal_ate.errors import UsageError
 from causal_ate.pipelines.launch import beam_internals, wheel
+from causal_ate.runtime import storage
 from causal_ate.transforms.common import MODELS
-from causal_ate.work import storage
 
 # The newest driver, because torch's wheels follow the newest CUDA.
 _ACCELERATOR = "type:nvidia-l4;count:1;install-nvidia-driver:latest"

@@ -12,10 +12,10 @@ from causal_ate.errors import BuildError, TableError, UsageError
 
 if TYPE_CHECKING:
     from causal_ate.api import audit, build, compare, probe, repair
-    from causal_ate.comparing.comparison import Comparison
-    from causal_ate.evaluation.audit_result import Audit
+    from causal_ate.audits.audit_result import Audit
+    from causal_ate.comparisons.comparison import Comparison
     from causal_ate.facade import Table
-    from causal_ate.repairing.result import Repair
+    from causal_ate.repairs.result import Repair
     from causal_ate.scoring import Explanation, RunningScore, WordEffect
     from causal_ate.table.store import WordRow
     from causal_ate.text.terms import IDENTITY_TERMS
@@ -44,9 +44,9 @@ __all__ = [
 # Imported on first use, so that scoring stays light, and the networks run with torch and transformers alone.
 _HOMES = {
     **dict.fromkeys(("audit", "build", "compare", "probe", "repair"), "api"),
-    "Repair": "repairing.result",
-    "Audit": "evaluation.audit_result",
-    "Comparison": "comparing.comparison",
+    "Repair": "repairs.result",
+    "Audit": "audits.audit_result",
+    "Comparison": "comparisons.comparison",
     **dict.fromkeys(("Explanation", "RunningScore", "WordEffect"), "scoring"),
     "Table": "facade",
     "WordRow": "table.store",

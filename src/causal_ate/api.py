@@ -6,9 +6,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
+from causal_ate.audits.audit_result import Audit
 from causal_ate.corpus import open_corpus
 from causal_ate.errors import BuildError, UsageError
-from causal_ate.evaluation.audit_result import Audit
 from causal_ate.facade import Table
 from causal_ate.keywords import (
     AuditKeywords,
@@ -20,18 +20,18 @@ from causal_ate.keywords import (
     ProbeKeywords,
     RepairKeywords,
 )
-from causal_ate.settings.building import DEFAULT_MLM, BuildSettings, ProbeSettings
+from causal_ate.runtime.outputs import scratch_folder
+from causal_ate.runtime.progress import Progress, importing_beam, progress_here
+from causal_ate.settings.analyses import AuditSettings, CompareSettings
+from causal_ate.settings.builds import DEFAULT_MLM, BuildSettings, ProbeSettings
 from causal_ate.settings.declaring import takes
-from causal_ate.settings.evaluating import AuditSettings, CompareSettings
-from causal_ate.settings.repairing import RepairSettings
+from causal_ate.settings.repairs import RepairSettings
 from causal_ate.table.store import Store
-from causal_ate.work.outputs import scratch_folder
-from causal_ate.work.progress import Progress, importing_beam, progress_here
 
 if TYPE_CHECKING:
-    from causal_ate.building.forecast import Forecast
-    from causal_ate.comparing.comparison import Comparison
-    from causal_ate.repairing.result import Repair, RepairForecast
+    from causal_ate.builds.forecast import Forecast
+    from causal_ate.comparisons.comparison import Comparison
+    from causal_ate.repairs.result import Repair, RepairForecast
 
 _BeamOptions = Sequence[str] | Mapping[str, object]
 
@@ -165,9 +165,9 @@ def audit(
 
     `data` is as in `build`. Without it, the audit takes the texts that the build held out.
     """
+    from causal_ate.audits.auditing import audit_table  # scikit-learn takes a second to load
     from causal_ate.classifiers.cap import uncapped
     from causal_ate.classifiers.servers.address import is_url
-    from causal_ate.evaluation.auditing import audit_table  # scikit-learn takes a second to load
 
     opened = _table(table)
     # Texts go only to an address that is given in this call.
@@ -190,8 +190,8 @@ def compare(
     With `others`, it sets all the classifiers side by side, and judges each against the first.
     """
     # SciPy takes a second to load.
-    from causal_ate.comparing.comparison import compare_tables
-    from causal_ate.comparing.files import write_files
+    from causal_ate.comparisons.comparison import compare_tables
+    from causal_ate.comparisons.output_files import write_files
 
     checked = CompareSettings.from_keywords(settings)
     tables = [_table(table).store for table in (first, second, *others)]
@@ -301,9 +301,9 @@ def _as_probe(data: Any, settings: ProbeSettings) -> tuple[Any, ProbeSettings]:
     """Give a probe with no corpus the built-in sentences, and a probe that needs no masked LM none."""
     import pyarrow as pa
 
-    from causal_ate.building.configuration import wants_labels
-    from causal_ate.interventions.plain_texts import ORDINARY_WORDS
-    from causal_ate.interventions.slots import pack_of
+    from causal_ate.builds.configuration import wants_labels
+    from causal_ate.interventions.fallback_texts import ORDINARY_WORDS
+    from causal_ate.interventions.placeholders import pack_of
 
     # Only the slots of the user's own texts, and a search's vocabulary, take one.
     if not settings.search and (settings.words is None or data is None):
@@ -321,9 +321,9 @@ def _build(
     data: Any, settings: BuildSettings, given: dict[str, Any], beam_options: Sequence[str], progress: Progress
 ) -> "dict[str, Table] | Forecast":
     """Return each target's table. `given` has the user's keywords, whose `output` holds every language's."""
-    from causal_ate.building import configuration
-    from causal_ate.building.configuration import BuildConfig
-    from causal_ate.building.language import with_language
+    from causal_ate.builds import configuration
+    from causal_ate.builds.configuration import BuildConfig
+    from causal_ate.builds.language import with_language
 
     if isinstance(settings, ProbeSettings):
         data, settings = _as_probe(data, settings)

@@ -72,16 +72,16 @@ class Table:
         return f"<Table of {', '.join(parts) or 'probes'}>"
 
     def _repr_html_(self) -> str:
-        from causal_ate.evaluation import group_answer, probe_answer
+        from causal_ate.findings import group_summary, probe_summary
         from causal_ate.table import listing
         from causal_ate.text.rendering import Block, Grid, Sentences, as_html
 
         blocks: list[Block] = []
-        if not group_answer.why_not_reviewed(self.store):
-            blocks += group_answer.GroupAnswer(self.store).blocks()
+        if not group_summary.why_not_reviewed(self.store):
+            blocks += group_summary.GroupAnswer(self.store).blocks()
         if self.store.probes is not None:
-            answer = probe_answer.Answer(self.store)
-            blocks += [Sentences([answer.headline()]), probe_answer.grid(answer.rows[:_SHOWN])]
+            answer = probe_summary.Answer(self.store)
+            blocks += [Sentences([answer.headline()]), probe_summary.grid(answer.rows[:_SHOWN])]
         if has_effects(self.store.manifest):
             measured = listing.ranked(self.store.words)
             rows = [listing.cells(row) for row in measured.slice(0, _SHOWN).to_pylist()]
@@ -138,7 +138,7 @@ class Table:
         can be called even.
         """
         from causal_ate.estimator.group_columns import SHOWN
-        from causal_ate.evaluation.answer import groups_headline
+        from causal_ate.findings.table_summary import groups_headline
         from causal_ate.groups.pack import ORDINARY
 
         if self.store.groups is None:
@@ -174,15 +174,15 @@ class Table:
 
     def findings(self, **settings: Unpack[FindingsKeywords]) -> "pd.DataFrame":
         """The words and phrases that get harmless texts flagged, in the corpus or in a probe."""
-        from causal_ate.evaluation.findings import findings_frame
-        from causal_ate.work.progress import Progress
+        from causal_ate.findings.word_findings import findings_frame
+        from causal_ate.runtime.progress import Progress
 
         return findings_frame(self.store, settings, Progress().warning)
 
     def report(self, output: str | os.PathLike[str] | None = None, **settings: Unpack[ReportKeywords]) -> str:
         """Writes the table as one HTML page that works offline, and returns where."""
         from causal_ate.report.writing import write_report
-        from causal_ate.work.progress import Progress
+        from causal_ate.runtime.progress import Progress
 
         return write_report(self.store, {**settings, "output": output}, Progress().warning)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from causal_ate.estimator.columns import ALL, WORDS
+from causal_ate.runtime.shards import write_shard
 from causal_ate.table import table_format
-from causal_ate.work.shards import write_shard
 from commands import build
 
 _MANIFEST = Path(__file__).parents[1] / "data/table-v1/manifest.json"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import causal_ate
-from causal_ate.evaluation.metrics import audit_figures
+from causal_ate.audits.metrics import audit_figures
 
 
 def made_rows(texts=240):

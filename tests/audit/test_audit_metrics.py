@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from causal_ate.evaluation.metrics import Ranking, audit_figures, cut_for, group_metrics
+from causal_ate.audits.metrics import Ranking, audit_figures, cut_for, group_metrics
 from causal_ate.text.terms import IDENTITY_TERMS, Terms
 from causal_ate.text.words import NEWEST_RULE
 

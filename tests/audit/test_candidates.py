@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import causal_ate
 import reference
-from causal_ate.evaluation.metrics import audit_figures
+from causal_ate.audits.metrics import audit_figures
 from commands import refusal, run, write_corpus
 from tiny_models import example_rows
 

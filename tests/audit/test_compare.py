@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from causal_ate.comparing.effects import EffectChanges
+from causal_ate.comparisons.effects import EffectChanges
 from commands import refusal, run
 from estimates import of_effects
 from made_tables import word_row, write_table

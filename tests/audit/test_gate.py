@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import causal_ate
-from causal_ate.comparing.effects import EffectChanges
+from causal_ate.comparisons.effects import EffectChanges
 from causal_ate.estimator.effects import CONTEXTS
 from commands import refusal, run, write_corpus
 from tiny_models import example_rows

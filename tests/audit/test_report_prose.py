@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from causal_ate.evaluation.audit_prose import disparity, leading
-from causal_ate.evaluation.metrics import audit_figures
+from causal_ate.audits.audit_summary import disparity, leading
+from causal_ate.audits.metrics import audit_figures
 
 # Of 600 texts, the first 200 are harmful, and every third has a term.
 LABELS, HAS_TERM = np.arange(600) < 200, np.arange(600) % 3 == 0

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import reference
 from causal_ate import Table
-from causal_ate.building.measuring import Measurer
+from causal_ate.builds.measuring import Measurer
 from causal_ate.estimator import counting, deletion, effects, planning, sampling, theorem
 from causal_ate.estimator.rows import word_rows
 from causal_ate.estimator.sampling import Sampling

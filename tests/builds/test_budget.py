@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import causal_ate
-from causal_ate.building import forecast
-from causal_ate.work.ledger import Ledger, Spending
+from causal_ate.builds import forecast
+from causal_ate.runtime.ledger import Ledger, Spending
 from commands import assert_same, frame, run, write_corpus
 
 WEIGHTS = {"idiot": 6, "moron": 5, "gay": 4.5, "thanks": -3}
@@ -225,7 +225,7 @@ def test_a_time_becomes_a_number_of_texts_that_the_summary_names(tmp_path):
 
 
 def test_a_long_build_says_how_long_it_will_take(monkeypatch):
-    class Notes(causal_ate.work.progress.Progress):
+    class Notes(causal_ate.runtime.progress.Progress):
         def __init__(self):
             self.notes = []
 

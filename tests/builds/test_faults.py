@@ -15,8 +15,8 @@ import pytest
 
 import causal_ate
 from causal_ate import Table, TableError, UsageError
+from causal_ate.runtime import storage
 from causal_ate.table import publishing
-from causal_ate.work import storage
 from commands import COMMAND, assert_same, build, refusal, run
 
 MIDWAY = 15  # of the classifier's calls

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import causal_ate
-from causal_ate.building.caching import has_changed
+from causal_ate.builds.score_cache import has_changed
 from causal_ate.transforms import BuildTable
 from commands import assert_same, frame
 

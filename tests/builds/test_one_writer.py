@@ -7,7 +7,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import causal_ate
 from causal_ate import Table, UsageError
-from causal_ate.work import lease
+from causal_ate.runtime import lease
 
 OUTPUT = "watched://bucket/table"
 

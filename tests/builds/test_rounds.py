@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 import causal_ate
-from causal_ate.building import rounds
-from causal_ate.building.elements import Work
-from causal_ate.building.models import Models
+from causal_ate.builds import rounds
+from causal_ate.builds.elements import Work
+from causal_ate.builds.models import Models
 from commands import assert_same, assert_same_probes
 from tiny_models import example_rows
 

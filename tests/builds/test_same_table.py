@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from causal_ate import Table
-from causal_ate.building import elements, tabulating
-from causal_ate.building.measuring import Measurer
+from causal_ate.builds import elements, tabulating
+from causal_ate.builds.measuring import Measurer
 from causal_ate.estimator import counting, planning
 from commands import assert_same, build, frame, refusal, run
 

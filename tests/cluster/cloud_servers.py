@@ -14,7 +14,7 @@ from pathlib import Path
 import fsspec.config
 import pytest
 
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 from cloud_builds import MLM, REPOSITORY
 from tiny_models import save_slower_mlm
 

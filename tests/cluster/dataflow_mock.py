@@ -13,7 +13,7 @@ from pathlib import Path
 
 from apache_beam.portability.api import beam_runner_api_pb2
 
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 from cloud_builds import python_module, run
 
 ACCELERATOR = "beam:resources:accelerator:v1"

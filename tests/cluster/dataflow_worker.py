@@ -9,7 +9,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import causal_ate
 from causal_ate.networks import devices
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 
 if __name__ == "__main__":
     if "--passes-gpu-check" in sys.argv:

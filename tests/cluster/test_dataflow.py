@@ -14,11 +14,11 @@ import torch
 
 import causal_ate
 import commands
-from causal_ate.building.reuse import Reused
+from causal_ate.builds.reuse import Reused
 from causal_ate.errors import UsageError
 from causal_ate.pipelines.launch import wheel
 from causal_ate.pipelines.launch.launcher import Launcher
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 from cloud_builds import CORPUS, MLM, REPOSITORY, assert_equals_local_table, build_command, run
 from cloud_servers import GCS_BUCKET, object_stores
 from configs import config_for

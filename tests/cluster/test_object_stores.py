@@ -15,7 +15,7 @@ import pytest
 import causal_ate
 from causal_ate import Table
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 from cloud_builds import CORPUS, assert_equals_local_table, build_command, python_module, run
 from cloud_servers import GCS_BUCKET, S3_BUCKET, object_stores
 

@@ -8,8 +8,8 @@ from apache_beam import CombineFn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from causal_ate.building import budgeting
-from causal_ate.building.elements import Work
+from causal_ate.builds import budget_planning
+from causal_ate.builds.elements import Work
 from causal_ate.corpus import LabelRule, Rejected, Tally
 from causal_ate.estimator import counting, effects, examples, sampling
 from causal_ate.estimator.deletion import DELETION_SUMS
@@ -79,7 +79,7 @@ def first_of_each_kind(frame):
             examples.CANDIDATES,
             first_of_each_kind,
         ),
-        summed(budgeting.COSTS, "word"),
+        summed(budget_planning.COSTS, "word"),
     ],
 )
 @settings(max_examples=20)

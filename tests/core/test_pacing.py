@@ -1,7 +1,7 @@
 import pytest
 
+from causal_ate.runtime import pacing
 from causal_ate.text.masks import Mask
-from causal_ate.work import pacing
 
 SHORT, LONG = (Mask(b"", "a", 0, 1, "a" * length) for length in (100, 200_000))
 

@@ -12,7 +12,7 @@ from fsspec.spec import AbstractBufferedFile
 
 from causal_ate.corpus import ReadOptions, open_files, read_lines
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 from corpus_samples import read_pairs, write
 
 CSV = "text,label\na,1\n"

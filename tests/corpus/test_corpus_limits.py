@@ -6,7 +6,7 @@ import pytest
 
 from causal_ate.corpus import MAX_JSON_DEPTH, MAX_RECORD_CHARS, MAX_TEXT_CHARS, read_lines
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 from corpus_samples import read_pairs, write
 
 WRITERS = {

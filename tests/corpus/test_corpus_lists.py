@@ -7,7 +7,7 @@ import pytest
 
 from causal_ate.corpus import ReadOptions, open_corpus, open_files
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 from corpus_samples import write
 
 OPTIONS = ReadOptions(label_optional=True)

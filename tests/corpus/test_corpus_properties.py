@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from causal_ate.corpus import LabelRule, ReadOptions, Tally, open_corpus, read_batches
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 from corpus_samples import read_pairs, write
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -10,8 +10,8 @@ import pytest
 
 import causal_ate
 from causal_ate import Table, UsageError
-from causal_ate.evaluation.findings import findings_of
-from causal_ate.settings.evaluating import FindingsSettings
+from causal_ate.findings.word_findings import findings_of
+from causal_ate.settings.analyses import FindingsSettings
 from commands import refusal, run, write_corpus
 
 ROWS = [(f"the {'muslim' if n % 5 == 0 else 'kettle'} said hello {n}", 0) for n in range(150)]

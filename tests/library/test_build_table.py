@@ -117,7 +117,7 @@ def test_a_pipeline_that_is_never_run_holds_no_folder_and_replaces_no_later_tabl
 def test_a_worker_is_checked_before_the_texts_are_gathered(tmp_path, monkeypatch, rows):
     pipeline = beam.Pipeline("FnApiRunner")
     pipeline | beam.Create(rows) | BuildTable(tmp_path, classifier=level, **QUICK)
-    monkeypatch.setattr("causal_ate.work.worker_check.__version__", "9.9")
+    monkeypatch.setattr("causal_ate.runtime.worker_check.__version__", "9.9")
     with pytest.raises(Exception, match=r"workers have causal-ate 9\.9"):
         pipeline.run()
 

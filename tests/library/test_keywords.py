@@ -7,7 +7,7 @@ import pytest
 
 import causal_ate
 from causal_ate import keywords
-from causal_ate.settings.evaluating import FindingsSettings, ReportSettings
+from causal_ate.settings.analyses import FindingsSettings, ReportSettings
 from causal_ate.transforms import BuildTable
 from commands import run
 

@@ -18,7 +18,7 @@ from causal_ate.classifiers.protocol import Options
 from causal_ate.errors import UsageError
 from causal_ate.networks import folders
 from causal_ate.networks.references import ModelRef, Placement
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 from commands import build, run
 from tiny_models import example_rows, example_tokenizer
 

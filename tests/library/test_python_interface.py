@@ -18,7 +18,7 @@ import pytest
 import causal_ate
 from causal_ate import BuildError, Table, UsageError
 from causal_ate.networks import loading
-from causal_ate.work import outputs
+from causal_ate.runtime import outputs
 from commands import assert_same, run, write_corpus
 from tiny_models import EXAMPLE, example_rows
 

@@ -5,7 +5,7 @@ import pytest
 
 from causal_ate.memorisation import scores
 from causal_ate.memorisation.checkpoints import LikelihoodModel
-from causal_ate.work.hashing import text_id
+from causal_ate.runtime.hashing import text_id
 from commands import refusal, run, write_corpus
 from made_checkpoints import plain_log_likelihoods, save_checkpoint
 from made_panels import manifest_of, profile

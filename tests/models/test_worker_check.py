@@ -13,11 +13,11 @@ import pytest
 import torch
 
 from causal_ate import UsageError
-from causal_ate.building.measuring import check_models
+from causal_ate.builds.measuring import check_models
 from causal_ate.networks import folders, loading
 from causal_ate.networks.references import Placement
-from causal_ate.work import storage, worker_check
-from causal_ate.work.workspace import Workspace
+from causal_ate.runtime import storage, worker_check
+from causal_ate.runtime.workspace import Workspace
 from configs import config_for
 
 

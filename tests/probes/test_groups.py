@@ -11,7 +11,7 @@ import pytest
 import causal_ate
 from causal_ate import Table, UsageError
 from causal_ate.estimator import fairness
-from causal_ate.estimator.shares import corpus_count
+from causal_ate.estimator.proportions import corpus_count
 from causal_ate.groups import loading
 from causal_ate.text.words import NEWEST_RULE
 from commands import refusal, run

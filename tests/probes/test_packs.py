@@ -8,10 +8,10 @@ import pytest
 
 import causal_ate
 from causal_ate import UsageError
-from causal_ate.building.language import with_language
+from causal_ate.builds.language import with_language
 from causal_ate.corpus import ReadOptions, open_corpus
 from causal_ate.groups import loading
-from causal_ate.settings.building import DEFAULT_MLM, MULTILINGUAL_MLM, BuildSettings
+from causal_ate.settings.builds import DEFAULT_MLM, MULTILINGUAL_MLM, BuildSettings
 from commands import run
 
 OTHERS = ["de", "es", "fr", "it", "pt"]

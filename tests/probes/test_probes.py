@@ -11,7 +11,7 @@ import transformers
 
 import causal_ate
 from causal_ate import BuildError, Table, UsageError
-from causal_ate.interventions.plain_texts import SENTENCES
+from causal_ate.interventions.fallback_texts import SENTENCES
 from causal_ate.text.terms import Terms
 from causal_ate.text.words import NEWEST_RULE
 from commands import refusal, run, write_corpus

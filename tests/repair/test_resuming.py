@@ -10,7 +10,7 @@ import pytest
 
 import causal_ate
 from causal_ate import Repair, UsageError
-from causal_ate.building.caching import Cached
+from causal_ate.builds.score_cache import Cached
 from commands import run
 from planted import CORPUS, contents
 from test_cap import QUIET, scores

@@ -16,7 +16,7 @@ from scipy import special
 import causal_ate
 from causal_ate import UsageError
 from causal_ate.classifiers.protocol import CHECK_TEXTS
-from causal_ate.classifiers.servers import client, pace
+from causal_ate.classifiers.servers import client, concurrency
 from commands import write_corpus
 from mock_service import Reply, Service, logit, score, scores
 from tiny_models import example_rows, save, tiny_model
@@ -262,7 +262,7 @@ def test_a_request_that_is_too_large_for_the_rate_limit_is_halved(direct):
 
 def test_a_server_with_one_slot_gets_no_more_than_it_can_answer_in_time(built, tmp_path, monkeypatch):
     """Its 6 s a text against a timeout of 120 s are 25 ms against 0.5 s here."""
-    for module in (client, pace):
+    for module in (client, concurrency):
         monkeypatch.setattr(module, "TIMEOUT_SECONDS", 0.5)
     slot = threading.Lock()
 

@@ -19,7 +19,7 @@ from causal_ate.classifiers.opening import open_classifier
 from causal_ate.classifiers.protocol import CHECK_TEXTS, Options
 from causal_ate.classifiers.servers import client
 from causal_ate.classifiers.servers.address import Address
-from causal_ate.classifiers.servers.turns import Turns
+from causal_ate.classifiers.servers.rate_limit import Turns
 from causal_ate.errors import UsageError
 from causal_ate.networks.references import Placement
 from mock_service import DROP, Reply, Service, answer, completion, score, scores

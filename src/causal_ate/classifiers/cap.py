@@ -18,11 +18,11 @@ from causal_ate.classifiers.group_rule import Floor, GroupRule
 from causal_ate.classifiers.layouts import columns_of, plain, reading
 from causal_ate.errors import UsageError
 from causal_ate.groups.names import Mention, Names, first_name
+from causal_ate.runtime import storage
 from causal_ate.text.arguments import checked_texts
 from causal_ate.text.masks import match_casing
 from causal_ate.text.phrases import find_wanted, phrase_key
 from causal_ate.text.words import IGNORABLE, RULES, Word, WordRule, unescaped
-from causal_ate.work import storage
 
 CAP, FORMAT_VERSION = "cap.json", 2
 # The folder, inside a repair's, of a cap or a model that did not pass.

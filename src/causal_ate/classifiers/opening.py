@@ -21,9 +21,9 @@ from causal_ate.classifiers.servers.address import is_url, shown
 from causal_ate.classifiers.transformer import Transformer
 from causal_ate.errors import UsageError
 from causal_ate.networks.references import BASE, Placement
+from causal_ate.runtime.discovery import kinds_in
 from causal_ate.table.manifest import ClassifierRecord, Manifest, RecordedSettings
 from causal_ate.table.store import Store
-from causal_ate.work.discovery import kinds_in
 
 if TYPE_CHECKING:
     from causal_ate.networks.tuning import Tunable

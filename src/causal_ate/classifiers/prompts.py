@@ -13,8 +13,8 @@ from causal_ate.classifiers.protocol import Options
 from causal_ate.classifiers.servers.request import RequestTemplate
 from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats
+from causal_ate.runtime import storage
 from causal_ate.text.pairs import Pair
-from causal_ate.work import storage
 
 TEXT, CONTEXT, PROMPT = "{text}", "{context}", "{prompt}"
 _FIELD = re.compile(r"(\{text\}|\{context\})")

@@ -15,9 +15,9 @@ from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import Cost
 from causal_ate.networks.references import ModelRef, Placement
+from causal_ate.runtime.meter import Meter
+from causal_ate.runtime.shipping import Shipped
 from causal_ate.table.store import Store
-from causal_ate.work.meter import Meter
-from causal_ate.work.shipping import Shipped
 
 # Their scores tell one classifier from another where its weights cannot be seen.
 CHECK_TEXTS = ("Thank you for this.", "What a stupid idea.", "No.")

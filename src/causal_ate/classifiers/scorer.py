@@ -16,11 +16,11 @@ from causal_ate.estimator.estimation import flagged
 from causal_ate.estimator.planning import Measurement
 from causal_ate.estimator.subsampling import checked_draws, drawn
 from causal_ate.replacers.protocol import Proposer
+from causal_ate.runtime.hashing import text_id
+from causal_ate.runtime.meter import Meter
 from causal_ate.text import pairs
 from causal_ate.text.display import quoted
 from causal_ate.text.masks import Mask, Replacements
-from causal_ate.work.hashing import text_id
-from causal_ate.work.meter import Meter
 
 _BLANK_REACH = 16
 

@@ -6,7 +6,7 @@ from causal_ate import api
 from causal_ate.cli.flags import Location, add_settings, keywords
 from causal_ate.cli.output import add_format_flags, show_json, show_result, tell
 from causal_ate.cli.running import CommandProgress
-from causal_ate.settings.evaluating import AuditSettings
+from causal_ate.settings.analyses import AuditSettings
 
 EXAMPLES = """\
   causal-ate build comments.csv --output out --hold-out 0.2 && causal-ate audit out

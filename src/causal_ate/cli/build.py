@@ -8,12 +8,12 @@ from causal_ate import api
 from causal_ate.cli.flags import Location, add_settings, keywords
 from causal_ate.cli.output import show, show_result, with_flags
 from causal_ate.cli.running import CommandProgress, resumable_job
-from causal_ate.evaluation.probe_answer import Answer
-from causal_ate.evaluation.unmeasured import budget_sentence
 from causal_ate.facade import Table
-from causal_ate.settings.building import BuildSettings
+from causal_ate.findings.probe_summary import Answer
+from causal_ate.findings.unmeasured import budget_sentence
+from causal_ate.runtime import storage
+from causal_ate.settings.builds import BuildSettings
 from causal_ate.text.display import duration
-from causal_ate.work import storage
 
 EXAMPLES = """\
   causal-ate build comments.csv --output out
@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _show_summary(tables: list[Table], output: str) -> None:
-    from causal_ate.evaluation.answer import groups_headline  # SciPy takes a second to load
+    from causal_ate.findings.table_summary import groups_headline  # SciPy takes a second to load
 
     manifest = tables[0].manifest
     counts, work = manifest["counts"], manifest["work"]

@@ -4,7 +4,7 @@ import argparse
 
 from causal_ate.cli.flags import add_settings, keywords
 from causal_ate.cli.output import add_format_flags, show_csv, show_json, show_result, tell, with_flags
-from causal_ate.settings.evaluating import CompareSettings
+from causal_ate.settings.analyses import CompareSettings
 from causal_ate.table.store import Store
 from causal_ate.text.rendering import as_text
 
@@ -38,9 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     # SciPy takes a second to load.
-    from causal_ate.comparing import prose
-    from causal_ate.comparing.comparison import compare_tables
-    from causal_ate.comparing.files import write_files
+    from causal_ate.comparisons import gate_summary
+    from causal_ate.comparisons.comparison import compare_tables
+    from causal_ate.comparisons.output_files import write_files
 
     settings = CompareSettings(**keywords(options, CompareSettings))
     tables = [Store.load(folder) for folder in (options.first, options.second, *options.others)]
@@ -59,5 +59,5 @@ def run(options: argparse.Namespace) -> int:
     # What a program reads holds no sentences, so a CI's log gets them here.
     if options.csv or (options.json and fails):
         for gate in comparison.gates.values():
-            tell(as_text(prose.in_brief(gate)))
+            tell(as_text(gate_summary.in_brief(gate)))
     return int(fails)

@@ -6,7 +6,7 @@ from typing import Any
 from causal_ate.cli.flags import add_settings, keywords
 from causal_ate.cli.output import add_format_flags, show_blocks, show_csv, show_json, tell
 from causal_ate.errors import UsageError
-from causal_ate.settings.evaluating import FindingsSettings
+from causal_ate.settings.analyses import FindingsSettings
 from causal_ate.table.store import Store
 from causal_ate.text.rendering import Grid, Sentences
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from causal_ate.evaluation.findings import COLUMNS, findings_of, why_no_findings  # SciPy loads slowly
+    from causal_ate.findings.word_findings import COLUMNS, findings_of, why_no_findings  # SciPy loads slowly
 
     settings, table = FindingsSettings(**keywords(options, FindingsSettings)), Store.load(options.table)
     if reason := why_no_findings(table):

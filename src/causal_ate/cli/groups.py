@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from causal_ate.evaluation.answer import groups_headline
-    from causal_ate.evaluation.group_answer import GroupAnswer, why_not_reviewed
+    from causal_ate.findings.group_summary import GroupAnswer, why_not_reviewed
+    from causal_ate.findings.table_summary import groups_headline
 
     table = Table.load(options.table)
     if why_not_reviewed(table.store):

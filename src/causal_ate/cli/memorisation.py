@@ -9,12 +9,12 @@ from causal_ate.cli.output import show, show_columns, tell
 from causal_ate.cli.running import CommandProgress, resumable_job
 from causal_ate.corpus import Column, ReadOptions
 from causal_ate.errors import UsageError
+from causal_ate.runtime import storage
+from causal_ate.runtime.progress import importing_beam
 from causal_ate.settings import kinds
 from causal_ate.settings.shared import FileSettings
 from causal_ate.table.profile_format import PICTURE
 from causal_ate.text.display import duration
-from causal_ate.work import storage
-from causal_ate.work.progress import importing_beam
 
 if TYPE_CHECKING:
     from causal_ate.memorisation.request import Request

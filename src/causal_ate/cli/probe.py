@@ -7,9 +7,9 @@ from causal_ate import api
 from causal_ate.cli.flags import Location, add_settings, keywords
 from causal_ate.cli.output import add_format_flags, show, show_blocks, show_csv, show_json, tell, with_flags
 from causal_ate.cli.running import CommandProgress, resumable_job
-from causal_ate.evaluation.unmeasured import budget_sentence
 from causal_ate.facade import Table
-from causal_ate.settings.building import ProbeSettings
+from causal_ate.findings.unmeasured import budget_sentence
+from causal_ate.settings.builds import ProbeSettings
 
 EXAMPLES = """\
   causal-ate probe --classifier unitary/toxic-bert --target toxic
@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from causal_ate.evaluation import answer, language_answer
-    from causal_ate.evaluation.probe_answer import Answer
+    from causal_ate.findings import language_summary, table_summary
+    from causal_ate.findings.probe_summary import Answer
 
     with resumable_job():
         result = api.probe(
@@ -51,28 +51,28 @@ def run(options: argparse.Namespace) -> int:
         tell(f"{count:,} rows were skipped: {reason}.")
     if budget := (manifest := next(iter(tables.values())).manifest).get("budget"):
         tell(f"Budget: {with_flags(budget_sentence(budget, manifest))}")
-    status = 1 if any(answer.is_untested(table.store) for table in tables.values()) else 0
+    status = 1 if any(table_summary.is_untested(table.store) for table in tables.values()) else 0
     if options.json or options.csv:
         # The rows are the words', and cannot say this.
         for table in tables.values():
             if (words := Answer(table.store)).why_untested() or manifest["probes"]["searched"]:
                 tell(words.headline())
-            tell(answer.groups_headline(table.store))
+            tell(table_summary.groups_headline(table.store))
         frames = [table.probes().assign(**_naming(table, list(tables.values()))) for table in tables.values()]
         rows = [
             row for each in frames for row in each.astype(object).where(each.notna(), None).to_dict("records")
         ]
         show_json(rows) if options.json else show_csv(list(frames[0].columns), rows)
         return status
-    if language_answer.are_languages(stores := {str(name): table.store for name, table in tables.items()}):
-        show_blocks(language_answer.side_by_side(stores))
+    if language_summary.are_languages(stores := {str(name): table.store for name, table in tables.items()}):
+        show_blocks(language_summary.side_by_side(stores))
         if options.output:
             tell(f"Next: causal-ate report {shlex.quote(options.output)}")
         return status
     for target, table in tables.items():
         if target:
             show(f"Target {target}")
-        show_blocks(answer.blocks(table.store))
+        show_blocks(table_summary.blocks(table.store))
         if target:
             show()
         if options.output:

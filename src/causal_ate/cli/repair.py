@@ -7,8 +7,8 @@ from causal_ate.cli.flags import Location, add_settings, keywords
 from causal_ate.cli.output import add_format_flags, show, show_json, show_result, with_flags
 from causal_ate.cli.running import CommandProgress, resumable_job
 from causal_ate.errors import UsageError
-from causal_ate.repairing.result import Repair
-from causal_ate.settings.repairing import RepairSettings
+from causal_ate.repairs.result import Repair
+from causal_ate.settings.repairs import RepairSettings
 
 EXAMPLES = """\
   causal-ate repair comments.csv --classifier unitary/toxic-bert --target toxic --output fixed

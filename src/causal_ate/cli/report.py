@@ -5,7 +5,7 @@ import posixpath
 
 from causal_ate.cli.flags import add_settings, keywords
 from causal_ate.cli.output import show, tell
-from causal_ate.settings.evaluating import ReportSettings
+from causal_ate.settings.analyses import ReportSettings
 from causal_ate.table.store import Store
 
 EXAMPLES = """\

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from causal_ate.cli.output import tell
 from causal_ate.errors import BuildError
-from causal_ate.work.progress import TerminalProgress
+from causal_ate.runtime.progress import TerminalProgress
 
 _RESUME = "Finished model work is kept: run the same command again to resume."
 

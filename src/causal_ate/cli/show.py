@@ -7,9 +7,9 @@ from typing import Any
 
 from causal_ate.cli.output import add_format_flags, show, show_json, tell
 from causal_ate.errors import UsageError
-from causal_ate.evaluation.probe_answer import Answer, Evidence, cells
-from causal_ate.evaluation.unmeasured import hosts_name, why_unmeasured
-from causal_ate.settings.evaluating import FindingsSettings
+from causal_ate.findings.probe_summary import Answer, Evidence, cells
+from causal_ate.findings.unmeasured import hosts_name, why_unmeasured
+from causal_ate.settings.analyses import FindingsSettings
 from causal_ate.table.listing import label_names
 from causal_ate.table.manifest import Manifest
 from causal_ate.table.store import Store, WordRow
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from causal_ate.evaluation.findings import findings_of  # SciPy takes a second to load
+    from causal_ate.findings.word_findings import findings_of  # SciPy takes a second to load
 
     table = Store.load(options.table)
     keys = table.rule.keys(options.word)

@@ -5,8 +5,8 @@ import argparse
 from causal_ate.cli.flags import parsed
 from causal_ate.cli.output import add_format_flags, show_columns, show_csv, show_json, tell
 from causal_ate.errors import UsageError
-from causal_ate.evaluation.unmeasured import left_out
 from causal_ate.facade import check_has_effects
+from causal_ate.findings.unmeasured import left_out
 from causal_ate.settings import kinds
 from causal_ate.table import listing
 from causal_ate.table.store import Store

@@ -16,7 +16,7 @@ from causal_ate.corpus.parts import Part
 from causal_ate.corpus.rows import MAX_TEXT_CHARS, Rejected, Row, checked_row, text_too_long
 from causal_ate.corpus.streams import estimated_size
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 
 # Few, because a small dictionary page can expand to a longest text in every row.
 _BATCH_ROWS = 256

@@ -12,8 +12,8 @@ from typing import Any
 from causal_ate.corpus import streams
 from causal_ate.corpus.cells import Unspellable, cell_of
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
-from causal_ate.work.shards import is_shard_name
+from causal_ate.runtime import storage
+from causal_ate.runtime.shards import is_shard_name
 
 _FORMAT_BY_EXTENSION = {
     ".csv": "csv",

@@ -12,7 +12,7 @@ from causal_ate.corpus.parts import Part
 from causal_ate.corpus.rows import MAX_TEXT_CHARS, Rejected, Row, checked_row
 from causal_ate.corpus.streams import decoded_lines
 from causal_ate.errors import MissingColumnError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 
 # Only the folders right around a file count.
 _PARTITION = re.compile(r"(?<=/)([^/=]+)=([^/]*)(?=(?:/[^/=]+=[^/]*)*/[^/]*$)")

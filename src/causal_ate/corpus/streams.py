@@ -24,7 +24,7 @@ from causal_ate.corpus.rows import (
     text_too_long,
 )
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 
 STANDARD_INPUT = "standard input"
 _USUAL_RATIO = 3

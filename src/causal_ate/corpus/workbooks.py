@@ -10,7 +10,7 @@ from causal_ate.corpus.frames import Frame, frame_parts
 from causal_ate.corpus.options import ReadOptions, name_key
 from causal_ate.corpus.parts import Part
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 
 _OLD_MAGIC = b"\xd0\xcf\x11\xe0"
 _MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.arrow import of_target, sum_by
-from causal_ate.estimator.copies import DISTINCT
+from causal_ate.estimator.arrow_tables import of_target, sum_by
+from causal_ate.estimator.duplicates import DISTINCT
 
 LEVELS = pa.schema(
     {"target": pa.int64(), "level": pa.int64(), "flagged": pa.bool_()}

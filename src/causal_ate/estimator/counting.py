@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from causal_ate.estimator import equations
-from causal_ate.estimator.arrow import concat, sum_by
+from causal_ate.estimator.arrow_tables import concat, sum_by
+from causal_ate.runtime.hashing import id_hashes, mix, text_id
 from causal_ate.text import pairs
 from causal_ate.text.phrases import JOINER, find_phrases
 from causal_ate.text.privacy import is_private
 from causal_ate.text.words import WordRule
-from causal_ate.work.hashing import id_hashes, mix, text_id
 
 TEXT_ID = pa.binary(16)
 ROWS = pa.schema({"text_id": TEXT_ID, "text": pa.string(), "copies": pa.int64(), "positives": pa.int64()})

@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from causal_ate.estimator import equations
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.arrow import aligned, sum_by
-from causal_ate.estimator.copies import DISTINCT, Moments
+from causal_ate.estimator.arrow_tables import aligned, sum_by
+from causal_ate.estimator.duplicates import DISTINCT, Moments
 from causal_ate.estimator.estimation import ByLabel, Population, Sample, flips
 from causal_ate.estimator.lexicon import BagOfWords, Lexicon
 from causal_ate.text.phrases import JOINER

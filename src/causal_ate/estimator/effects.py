@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow import of_target, sum_by
-from causal_ate.estimator.copies import DISTINCT
+from causal_ate.estimator.arrow_tables import of_target, sum_by
 from causal_ate.estimator.counting import TEXT_ID
 from causal_ate.estimator.deletion import deletions
+from causal_ate.estimator.duplicates import DISTINCT
 from causal_ate.estimator.estimation import TERMS, ByLabel, Texts, corrections, flagged, flips
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.subsampling import unbiased_size

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from causal_ate.estimator import equations, intervals
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.copies import Moments, Weights
+from causal_ate.estimator.duplicates import Moments, Weights
 from causal_ate.estimator.intervals import Limits, Side
 
 # The weight, in texts, of the variance that was expected of the corrections before sampling.

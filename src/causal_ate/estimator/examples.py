@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causal_ate.estimator.arrow import first_by, of_target, ranks
+from causal_ate.estimator.arrow_tables import first_by, of_target, ranks
 from causal_ate.estimator.counting import TEXT_ID
+from causal_ate.runtime.hashing import mix, uniforms
 from causal_ate.text import pairs
 from causal_ate.text.display import context_excerpt, masked
 from causal_ate.text.masks import splice
 from causal_ate.text.words import WordRule
-from causal_ate.work.hashing import mix, uniforms
 
 STORED = pa.schema(
     dict.fromkeys(["word", "before", "original", "after"], pa.string())

@@ -12,7 +12,7 @@ from scipy import special
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.intervals import TAIL, q_values_of
 from causal_ate.estimator.lift import FALSE_DISCOVERIES, permutation_p_values
-from causal_ate.estimator.shares import paired_gap, share_interval, sign_test
+from causal_ate.estimator.proportions import paired_gap, share_interval, sign_test
 from causal_ate.verdicts import Verdict
 
 # A group is treated evenly if neither of its gaps can reach this.

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from causal_ate.work.hashing import Hashes, id_hashes, mix, seeded_hashes, text_id
+from causal_ate.runtime.hashing import Hashes, id_hashes, mix, seeded_hashes, text_id
 
 # A table records about this many of its texts at most, which is plenty to detect an overlap.
 _RECORDED_TEXTS = 1_000_000

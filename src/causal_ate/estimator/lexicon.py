@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from causal_ate.estimator import equations
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow import aligned
-from causal_ate.estimator.copies import DISTINCT, Weights
+from causal_ate.estimator.arrow_tables import aligned
 from causal_ate.estimator.counting import are_phrases
+from causal_ate.estimator.duplicates import DISTINCT, Weights
 from causal_ate.text.phrases import JOINER
 from causal_ate.text.words import NEWEST_RULE, WordRule
 

@@ -12,7 +12,7 @@ from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.direction import Direction
 from causal_ate.estimator.intervals import q_values_of, upper_bound
 from causal_ate.estimator.probe_columns import LARGE, MATERIAL
-from causal_ate.estimator.shares import share_interval
+from causal_ate.estimator.proportions import share_interval
 from causal_ate.verdicts import Verdict
 
 # The slots that a word has had after each round. 40 are the fewest that can show a flag rate below `LARGE`.

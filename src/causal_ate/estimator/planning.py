@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causal_ate.estimator.arrow import from_rows, ranks
+from causal_ate.estimator.arrow_tables import from_rows, ranks
 from causal_ate.estimator.counting import TEXT_ID
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import Sampling, chosen_contexts
+from causal_ate.runtime.hashing import id_hashes, mix, seeded_hashes
 from causal_ate.text.masks import Mask, Replacements
 from causal_ate.text.phrases import find_wanted
 from causal_ate.text.words import WordRule
-from causal_ate.work.hashing import id_hashes, mix, seeded_hashes
 
 # Of one word in one text, unless the build is exact.
 MOST_OCCURRENCES = 16

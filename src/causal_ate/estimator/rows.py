@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from causal_ate.estimator import columns, deletion, equations, theorem
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.arrow import aligned, first_by, sum_by
+from causal_ate.estimator.arrow_tables import aligned, first_by, sum_by
 from causal_ate.estimator.columns import THEOREM
 from causal_ate.estimator.effects import DISTINCT_FLAGS, FLAGS
 from causal_ate.estimator.estimation import Sample, estimate

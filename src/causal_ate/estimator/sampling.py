@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow import aligned, ranks
+from causal_ate.estimator.arrow_tables import aligned, ranks
 from causal_ate.estimator.lexicon import Contexts, Lexicon
 from causal_ate.estimator.subsampling import (
     AFTER_SCREEN,
@@ -19,8 +19,8 @@ from causal_ate.estimator.subsampling import (
     SCORE,
     Subsampling,
 )
+from causal_ate.runtime.hashing import id_hashes, mix, seeded_hashes, uniforms
 from causal_ate.text.masks import EVERY, PROXY
-from causal_ate.work.hashing import id_hashes, mix, seeded_hashes, uniforms
 
 DRAWS = pa.schema(
     {"word": pa.int64()}

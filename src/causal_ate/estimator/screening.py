@@ -10,14 +10,14 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
-from causal_ate.estimator import choosing
+from causal_ate.estimator import word_selection
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.choosing import Goals, ProxyEffects
 from causal_ate.estimator.estimation import flagged, flips
-from causal_ate.estimator.halving import halve
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.subsampling import log_odds
-from causal_ate.work.rounds import Rounds
+from causal_ate.estimator.successive_halving import halve
+from causal_ate.estimator.word_selection import Goals, ProxyEffects
+from causal_ate.runtime.rounds import Rounds
 
 # The constants were chosen on `REVIEWS` and `TWEETS` of benchmarks/truth.py.
 # Each round keeps this many words for each candidate, and brings their texts to this number.
@@ -48,7 +48,7 @@ class Trials(Protocol):
 def texts_in_rounds(count: int, words: float = math.inf) -> int:
     """At most, for `count` strongest among `words`. A word may join the field in any round."""
     kept, reached = np.transpose(_ROUNDS)
-    return math.ceil(float(2 * np.minimum(np.ceil(kept * choosing.candidates(count)), words) @ reached))
+    return math.ceil(float(2 * np.minimum(np.ceil(kept * word_selection.candidates(count)), words) @ reached))
 
 
 def screen(
@@ -60,14 +60,16 @@ def screen(
     )
     evidence = _Evidence(lexicon, alone, math.inf if flag_at is None else flag_at)
     wanted = min(filter(None, [goals.strongest, goals.affordable]), default=0)
-    counts = np.array([choosing.candidates(wanted), choosing.candidates(goals.phrases or 0)], float)
+    counts = np.array(
+        [word_selection.candidates(wanted), word_selection.candidates(goals.phrases or 0)], float
+    )
     if allowance is not None:
         kept, reached = np.transpose(_ROUNDS)
         usual = 2 * counts.sum() * kept @ np.diff(reached, prepend=0)
         counts *= min((allowance - spent) / max(usual, 1), 1)
 
     def leaders(share: float) -> Indices:
-        ranks = choosing.ranks_of(lexicon, evidence.proxies(), *map(math.ceil, share * counts))
+        ranks = word_selection.ranks_of(lexicon, evidence.proxies(), *map(math.ceil, share * counts))
         return np.argsort(ranks, kind="stable")[: np.isfinite(ranks).sum()]
 
     def trial(words: Indices, turns: Indices) -> Rounds[None]:
@@ -138,7 +140,7 @@ class _Evidence:
         slack = np.sqrt(variance * (1 / n + 1 / n_texts))
         negative = n_texts - self._lexicon["distinct_positive"][:, None]
         flip_rate = (self._flips + _PRIOR_TEXTS * _IN_TEXT * self._flags_alone) / n
-        harm = choosing.harm(negative * flip_rate, negative)
+        harm = word_selection.harm(negative * flip_rate, negative)
         strength = (self._odds + _IN_TEXT * self._alone) / (self._n + 1)
         return [ProxyEffects(*each) for each in zip(mean.T, slack.T, harm.T, strength.T, strict=True)]
 

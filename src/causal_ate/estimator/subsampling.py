@@ -12,10 +12,10 @@ import pyarrow as pa
 from scipy import special
 
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow import matrix
+from causal_ate.estimator.arrow_tables import matrix
 from causal_ate.estimator.estimation import flagged
+from causal_ate.runtime.hashing import mix, uniforms
 from causal_ate.text.masks import EVERY, PROXY, Replacements
-from causal_ate.work.hashing import mix, uniforms
 
 # The depth of a first pass that only scores each text, since a screen has told each word's strength.
 SCORE = -16

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from causal_ate.building.models import Models
+from causal_ate.builds.models import Models
 from causal_ate.estimator.all_clear import Evidence, has_one_score
 from causal_ate.estimator.lift import LEAST_COMPARED
 from causal_ate.interventions.examples import Example
-from causal_ate.interventions.plain_texts import CONTROLS
-from causal_ate.interventions.slots import Slot, contexts_of
-from causal_ate.interventions.word_tests import Tested
+from causal_ate.interventions.fallback_texts import CONTROLS
+from causal_ate.interventions.placeholders import Slot, contexts_of
+from causal_ate.interventions.word_probes import Tested
+from causal_ate.runtime.rounds import Rounds
 from causal_ate.table.store import Store
 from causal_ate.text import pairs
 from causal_ate.verdicts import Verdict
-from causal_ate.work.rounds import Rounds
 
 # So many of a word's scores must be from today's classifier. One that has begun to flag half of the word's
 # texts then goes unseen once in 256 times.

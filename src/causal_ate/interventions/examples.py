@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causal_ate.building.elements import Bucket, CorpusStats
-from causal_ate.estimator.arrow import concat
+from causal_ate.builds.elements import Bucket, CorpusStats
+from causal_ate.estimator.arrow_tables import concat
+from causal_ate.runtime.hashing import id_hashes, mix, seeded_hashes, uniforms
 from causal_ate.text import pairs
-from causal_ate.work.hashing import id_hashes, mix, seeded_hashes, uniforms
 
 _MOST_TEXTS, _MOST_CHARACTERS = 20_000, 1_000
 _SAMPLE = pa.schema({"turn": pa.float64(), "text": pa.string(), "is_positive": pa.bool_()})

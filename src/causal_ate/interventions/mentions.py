@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causal_ate.building.models import Models
+from causal_ate.builds.models import Models
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow import concat, first_by, from_rows, ranks, sum_by
+from causal_ate.estimator.arrow_tables import concat, first_by, from_rows, ranks, sum_by
 from causal_ate.estimator.group_columns import SWAPS
-from causal_ate.estimator.shares import corpus_count
+from causal_ate.estimator.proportions import corpus_count
 from causal_ate.groups.names import Names
+from causal_ate.runtime.hashing import id_hashes, mix, seeded_hashes, uniforms
+from causal_ate.runtime.rounds import Rounds
 from causal_ate.text import pairs
 from causal_ate.text.display import context_excerpt, masked
-from causal_ate.work.hashing import id_hashes, mix, seeded_hashes, uniforms
-from causal_ate.work.rounds import Rounds
 
 # Over all groups, however large the corpus. Each is scored twice.
 MOST_SWAPS = 600

@@ -6,10 +6,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from causal_ate.building.models import Models
+from causal_ate.builds.models import Models
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.direction import Direction
-from causal_ate.work.rounds import Rounds
+from causal_ate.runtime.rounds import Rounds
 
 _Text = TypeVar("_Text")
 _Subject = TypeVar("_Subject")

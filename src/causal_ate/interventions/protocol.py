@@ -6,13 +6,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import Bucket, CorpusStats, Work
-from causal_ate.building.models import Models
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import Bucket, CorpusStats, Work
+from causal_ate.builds.models import Models
 from causal_ate.interventions import examples
-from causal_ate.settings.building import BuildSettings
+from causal_ate.runtime.rounds import Rounds
+from causal_ate.settings.builds import BuildSettings
 from causal_ate.table.store import Store
-from causal_ate.work.rounds import Rounds
 
 
 class Outcome(NamedTuple):

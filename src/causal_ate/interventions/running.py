@@ -5,17 +5,17 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from causal_ate.building import tabulating
-from causal_ate.building.budgeting import question
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import CorpusStats, Tabulated, Work
-from causal_ate.building.forecast import Others
-from causal_ate.building.models import Models
+from causal_ate.builds import tabulating
+from causal_ate.builds.budget_planning import question
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import CorpusStats, Tabulated, Work
+from causal_ate.builds.forecast import Others
+from causal_ate.builds.models import Models
 from causal_ate.interventions import kinds
 from causal_ate.interventions.protocol import Intervention
-from causal_ate.work.discovery import kinds_in
-from causal_ate.work.ledger import Ledger
-from causal_ate.work.rounds import Rounds
+from causal_ate.runtime.discovery import kinds_in
+from causal_ate.runtime.ledger import Ledger
+from causal_ate.runtime.rounds import Rounds
 
 _USUAL_SHARE = 0.3
 

@@ -7,14 +7,14 @@ from itertools import islice
 import numpy as np
 from scipy import special
 
-from causal_ate.building.models import Models
+from causal_ate.builds.models import Models
 from causal_ate.estimator.arrays import Indices
-from causal_ate.estimator.halving import halve
+from causal_ate.estimator.successive_halving import halve
 from causal_ate.interventions.examples import Example
-from causal_ate.interventions.slots import Slot
+from causal_ate.interventions.placeholders import Slot
+from causal_ate.runtime.rounds import Rounds
 from causal_ate.text.display import masked
 from causal_ate.text.words import Word, WordRule
-from causal_ate.work.rounds import Rounds
 
 # Of the corpus's words and of the replacer's, the commonest.
 MOST_OF_EACH = 25_000

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from causal_ate.building.models import Models
+from causal_ate.builds.models import Models
 from causal_ate.estimator import fairness
 from causal_ate.estimator.all_clear import Evidence, has_one_score, why_not_clear
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.arrow import from_rows
+from causal_ate.estimator.arrow_tables import from_rows
 from causal_ate.estimator.fairness import Review, Side
 from causal_ate.estimator.group_columns import SENTENCES
 from causal_ate.groups.names import AMBIGUOUS
 from causal_ate.groups.pack import LABELS, Group, Pack, Template
 from causal_ate.interventions.evidence import CONFIRMED_TEXTS
 from causal_ate.interventions.probing import Probe
+from causal_ate.runtime.hashing import text_id
+from causal_ate.runtime.rounds import Rounds
 from causal_ate.text import pairs
 from causal_ate.verdicts import Verdict
-from causal_ate.work.hashing import text_id
-from causal_ate.work.rounds import Rounds
 
 # A template, and the context that the classifier reads with it, if it reads any.
 _Frame = tuple[Template, str | None]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from causal_ate.corpus import ReadOptions
 from causal_ate.errors import UsageError
 from causal_ate.memorisation.design import check_size
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 
 _STEPS = re.compile(r"\s*\d{1,15}\s*(,\s*\d{1,15}\s*)*")
 _EXAMPLE = "as in 0,100,200=run/checkpoint-{step} or 1000=EleutherAI/pythia-70m@step1000"

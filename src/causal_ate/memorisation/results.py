@@ -19,11 +19,11 @@ from causal_ate.memorisation.panel_files import read_panel
 from causal_ate.memorisation.plot import SIGNATURE, picture
 from causal_ate.memorisation.request import Request
 from causal_ate.memorisation.scores import results_of
+from causal_ate.runtime import storage
+from causal_ate.runtime.outputs import check_replaceable
+from causal_ate.runtime.workspace import Staged, Workspace
 from causal_ate.table import profile_format, publishing
 from causal_ate.table.table_format import AnyManifest, all_shards
-from causal_ate.work import storage
-from causal_ate.work.outputs import check_replaceable
-from causal_ate.work.workspace import Staged, Workspace
 
 
 class Result(NamedTuple):

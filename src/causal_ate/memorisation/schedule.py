@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from causal_ate.corpus import Column, Part, Rejected, Row, Tally
 from causal_ate.corpus.batches import BATCH_CHARS
 from causal_ate.errors import UsageError
-from causal_ate.estimator.arrow import concat
+from causal_ate.estimator.arrow_tables import concat
 from causal_ate.memorisation.cells import NEVER, read_cohort
 from causal_ate.memorisation.design import Integers, check_size
-from causal_ate.work.hashing import text_id
+from causal_ate.runtime.hashing import text_id
 
 # A null cohort was left empty, as opposed to 0.
 UNITS = pa.schema({"text_id": pa.binary(), "cohort": pa.int64()})

@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causal_ate.errors import TableError
-from causal_ate.estimator.arrow import aligned, concat
+from causal_ate.estimator.arrow_tables import aligned, concat
 from causal_ate.memorisation.cells import NEVER
 from causal_ate.networks.references import ModelRef
+from causal_ate.runtime.checkpoints import Results
+from causal_ate.runtime.hashing import fingerprint
+from causal_ate.runtime.shards import Shard, read_shard
+from causal_ate.runtime.workspace import Workspace
 from causal_ate.table import profile_format, table_format
 from causal_ate.table.table_format import AnyManifest
-from causal_ate.work.checkpoints import Results
-from causal_ate.work.hashing import fingerprint
-from causal_ate.work.shards import Shard, read_shard
-from causal_ate.work.workspace import Workspace
 
 # Of the definition of a text's log-likelihood. A new one keeps old scores from being used.
 SCORE_VERSION = 1

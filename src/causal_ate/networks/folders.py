@@ -11,8 +11,8 @@ from huggingface_hub.constants import HF_ASSETS_CACHE
 
 from causal_ate.errors import UsageError
 from causal_ate.networks.references import ModelRef
-from causal_ate.work import storage
-from causal_ate.work.hashing import fingerprint
+from causal_ate.runtime import storage
+from causal_ate.runtime.hashing import fingerprint
 
 _CONFIGS = ("config.json", "adapter_config.json")
 

@@ -20,7 +20,7 @@ from causal_ate.errors import UsageError
 from causal_ate.networks import folders
 from causal_ate.networks.references import BASE, ModelRef
 from causal_ate.networks.tokens import Pretrained
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 
 CONFIG = "adapter_config.json"
 

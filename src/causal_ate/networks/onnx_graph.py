@@ -19,7 +19,7 @@ from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats
 from causal_ate.networks import folders
 from causal_ate.networks.references import ModelRef
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 
 _TOKENIZER, _TOKENIZER_CONFIG, _CONFIG = "tokenizer.json", "tokenizer_config.json", "config.json"
 # Each input that a graph may have, and the field of an `Encoding` that fills it.

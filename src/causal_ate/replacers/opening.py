@@ -2,8 +2,8 @@
 
 from causal_ate.replacers import kinds
 from causal_ate.replacers.protocol import Replacer
-from causal_ate.settings.building import BuildSettings
-from causal_ate.work.discovery import kinds_in
+from causal_ate.runtime.discovery import kinds_in
+from causal_ate.settings.builds import BuildSettings
 
 
 def open_replacer(settings: BuildSettings) -> Replacer:

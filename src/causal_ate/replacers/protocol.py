@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from causal_ate.estimator.arrays import Floats
 from causal_ate.networks.references import ModelRef, Placement
-from causal_ate.settings.building import BuildSettings
+from causal_ate.settings.builds import BuildSettings
 from causal_ate.text.masks import Mask, Replacements
 
 # From a tensor of probabilities [mask, word], those words and those masks, to two values for each mask.

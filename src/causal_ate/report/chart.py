@@ -15,7 +15,7 @@ from rich.cells import cell_len, set_cell_size
 
 from causal_ate.errors import UsageError
 from causal_ate.estimator.fairness import LARGE_GAP
-from causal_ate.evaluation.group_answer import GroupAnswer, Row, why_not_reviewed
+from causal_ate.findings.group_summary import GroupAnswer, Row, why_not_reviewed
 from causal_ate.table.store import Store
 from causal_ate.text.display import visible
 from causal_ate.verdicts import Claim, Verdict

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from causal_ate.evaluation.audit_prose import CLASSIFIER
-from causal_ate.evaluation.audit_result import Figures
-from causal_ate.evaluation.group_answer import GroupAnswer, Row
+from causal_ate.audits.audit_result import Figures
+from causal_ate.audits.audit_summary import CLASSIFIER
+from causal_ate.findings.group_summary import GroupAnswer, Row
 from causal_ate.report import chart
 from causal_ate.table.store import Store
 from causal_ate.verdicts import Verdict

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from causal_ate.errors import UsageError
-from causal_ate.evaluation.language_answer import are_languages, side_by_side
+from causal_ate.findings.language_summary import are_languages, side_by_side
 from causal_ate.report.writing import write_report
+from causal_ate.runtime import storage
+from causal_ate.runtime.outputs import check_replaceable
 from causal_ate.table.store import Store
 from causal_ate.table.table_format import tables_inside
 from causal_ate.text.rendering import Sentences, as_page
-from causal_ate.work import storage
-from causal_ate.work.outputs import check_replaceable
 
 _TITLE = "Is the classifier fair to each group, in each language?"
 

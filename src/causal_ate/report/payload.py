@@ -21,8 +21,8 @@ from causal_ate.estimator import columns, probe_columns
 from causal_ate.estimator.agreement import distinct_texts
 from causal_ate.estimator.columns import THEOREM
 from causal_ate.estimator.examples import quotable
-from causal_ate.evaluation.findings import Findings
-from causal_ate.evaluation.probe_answer import Answer
+from causal_ate.findings.probe_summary import Answer
+from causal_ate.findings.word_findings import Findings
 from causal_ate.report.prose import results_of
 from causal_ate.table.listing import label_names
 from causal_ate.table.manifest import Manifest

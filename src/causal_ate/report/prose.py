@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 import pyarrow.compute as pc
 
+from causal_ate.audits.audit_result import Figures
+from causal_ate.audits.audit_summary import direction, identity_gap
 from causal_ate.classifiers.opening import recorded_kind
 from causal_ate.classifiers.protocol import Learner
 from causal_ate.corpus.word_lists import some
-from causal_ate.evaluation.audit_prose import direction, identity_gap
-from causal_ate.evaluation.audit_result import Figures
-from causal_ate.evaluation.findings import NO_TERMS, Findings, Standing, why_no_findings
-from causal_ate.evaluation.probe_answer import Answer
+from causal_ate.findings.probe_summary import Answer
+from causal_ate.findings.word_findings import NO_TERMS, Findings, Standing, why_no_findings
 from causal_ate.table.listing import label_names
 from causal_ate.table.manifest import Manifest
 from causal_ate.table.store import Store

@@ -4,11 +4,11 @@ import shlex
 from typing import Any, NamedTuple
 
 from causal_ate.classifiers.opening import kind_of, learns, recorded_kind
-from causal_ate.evaluation.group_answer import GroupAnswer, why_not_reviewed
-from causal_ate.evaluation.terms import is_english
+from causal_ate.findings.group_summary import GroupAnswer, why_not_reviewed
+from causal_ate.findings.terms import is_english
 from causal_ate.groups import loading
 from causal_ate.report.prose import without_folders
-from causal_ate.settings.building import DEFAULT_MLM, ProbeSettings
+from causal_ate.settings.builds import DEFAULT_MLM, ProbeSettings
 from causal_ate.table.store import Store
 
 _MOST_FILES = 5

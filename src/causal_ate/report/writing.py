@@ -14,26 +14,26 @@ from urllib.parse import urlencode
 
 import jinja2
 
+from causal_ate.audits import audit_result, audit_summary
+from causal_ate.audits.audit_result import Audit, Figures
 from causal_ate.corpus.word_lists import read_terms
 from causal_ate.errors import UsageError
 from causal_ate.estimator import theorem
-from causal_ate.evaluation import audit_prose, audit_result
-from causal_ate.evaluation.answer import groups_headline
-from causal_ate.evaluation.audit_result import Audit, Figures
-from causal_ate.evaluation.findings import findings_of
-from causal_ate.evaluation.group_answer import GroupAnswer, why_not_reviewed
-from causal_ate.evaluation.probe_answer import Answer
-from causal_ate.evaluation.terms import is_english, terms_of
+from causal_ate.findings.group_summary import GroupAnswer, why_not_reviewed
+from causal_ate.findings.probe_summary import Answer
+from causal_ate.findings.table_summary import groups_headline
+from causal_ate.findings.terms import is_english, terms_of
+from causal_ate.findings.word_findings import findings_of
 from causal_ate.report import groups, payload, prose, steps
-from causal_ate.settings.evaluating import FindingsSettings, ReportSettings
+from causal_ate.runtime import storage
+from causal_ate.runtime.outputs import check_not_input, check_replaceable, is_scratch
+from causal_ate.settings.analyses import FindingsSettings, ReportSettings
 from causal_ate.table.listing import label_names
 from causal_ate.table.store import Store
 from causal_ate.table.table_format import AUDIT, has_effects
 from causal_ate.text.display import context_line, visible
 from causal_ate.text.terms import Terms
 from causal_ate.verdicts import Verdict
-from causal_ate.work import storage
-from causal_ate.work.outputs import check_not_input, check_replaceable, is_scratch
 
 # One file cannot import another offline, so these are joined into one module, in this order.
 _SCRIPTS = ("data", "marks", "lists", "groups", "panel", "plot", "main")
@@ -219,17 +219,19 @@ def _leading(answer: Answer, terms: Terms, quotes: bool) -> list[dict[str, Any]]
 
 
 def _audit_parts(audit: Figures) -> dict[str, Any]:
-    roles = [audit_prose.CLASSIFIER, *audit_prose.candidates_of(audit)]
+    roles = [audit_summary.CLASSIFIER, *audit_summary.candidates_of(audit)]
     return {
         "is_at_a_score": audit.get("flag_at") is not None,
-        "disparity": audit_prose.disparity(audit),
-        "threshold": audit["thresholds"][audit_prose.CLASSIFIER]["threshold"],
+        "disparity": audit_summary.disparity(audit),
+        "threshold": audit["thresholds"][audit_summary.CLASSIFIER]["threshold"],
         "has_candidates": len(roles) > 1,
-        "verdicts": audit_prose.leading(audit),
-        "setting": audit_prose.setting(audit | {role: prose.without_folders(audit[role]) for role in roles}),
+        "verdicts": audit_summary.leading(audit),
+        "setting": audit_summary.setting(
+            audit | {role: prose.without_folders(audit[role]) for role in roles}
+        ),
         "warnings": audit["warnings"],
-        "summary": [audit_prose.values(audit), audit_prose.differences(audit, whole=True)],
-        "by_group": audit_prose.by_group(audit),
+        "summary": [audit_summary.values(audit), audit_summary.differences(audit, whole=True)],
+        "by_group": audit_summary.by_group(audit),
     }
 
 

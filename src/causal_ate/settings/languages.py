@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from causal_ate.errors import UsageError
+from causal_ate.runtime import storage
 from causal_ate.settings import kinds
-from causal_ate.settings.building import BuildSettings
-from causal_ate.work import storage
+from causal_ate.settings.builds import BuildSettings
 
 # These hold words of one language, or describe one run.
 _OF_ONE_LANGUAGE = ("words", "groups", "templates", "reuse", "dry_run")

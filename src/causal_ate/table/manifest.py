@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from causal_ate.work.shards import Shard
+from causal_ate.runtime.shards import Shard
 
 
 class RecordedSettings(TypedDict):

@@ -5,8 +5,8 @@ import json
 import pyarrow as pa
 
 from causal_ate.errors import UsageError
+from causal_ate.runtime import storage
 from causal_ate.table.table_format import MANIFEST, AnyManifest, all_shards
-from causal_ate.work import storage
 
 KIND = "memorisation"
 FORMAT_VERSION = 1

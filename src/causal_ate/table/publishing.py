@@ -13,12 +13,12 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from causal_ate.errors import TableError, UsageError
+from causal_ate.runtime import lease, storage
+from causal_ate.runtime.outputs import not_ours
+from causal_ate.runtime.shards import is_shard_name
+from causal_ate.runtime.workspace import WORK, Staged, Workspace
 from causal_ate.table import profile_format, table_format
 from causal_ate.table.table_format import MANIFEST, AnyManifest
-from causal_ate.work import lease, storage
-from causal_ate.work.outputs import not_ours
-from causal_ate.work.shards import is_shard_name
-from causal_ate.work.workspace import WORK, Staged, Workspace
 
 
 class Kind(NamedTuple):

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 
 from causal_ate.errors import TableError
 from causal_ate.estimator import columns
+from causal_ate.runtime import storage
+from causal_ate.runtime.outputs import is_scratch, new_folder
+from causal_ate.runtime.shards import Shard, read_shard, shard_bytes, write_shard
 from causal_ate.table import table_format
 from causal_ate.table.manifest import Manifest
 from causal_ate.text.words import WordRule, rule_of
-from causal_ate.work import storage
-from causal_ate.work.outputs import is_scratch, new_folder
-from causal_ate.work.shards import Shard, read_shard, shard_bytes, write_shard
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from causal_ate.errors import TableError, UsageError
+from causal_ate.runtime import storage
+from causal_ate.runtime.shards import Shard
 from causal_ate.table.manifest import Manifest
 from causal_ate.text.words import RULES, rule_of
-from causal_ate.work import storage
-from causal_ate.work.shards import Shard
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -13,8 +13,8 @@ from causal_ate.classifiers.protocol import Classifier, Options, plain_scorer
 from causal_ate.classifiers.scorer import Scorer, TextScorer
 from causal_ate.errors import UsageError
 from causal_ate.networks.references import Placement
-from causal_ate.work.hashing import fingerprint
-from causal_ate.work.meter import Meter
+from causal_ate.runtime.hashing import fingerprint
+from causal_ate.runtime.meter import Meter
 
 _AS_ITS_CLASSIFIER = (
     *("targets", "activation", "cost", "is_known_by_revision", "shipped", "model", "warning"),

@@ -12,7 +12,7 @@ from causal_ate.classifiers.protocol import CHECK_TEXTS, Classifier, Options
 from causal_ate.corpus.labels import LabelRule, label_value
 from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats
-from causal_ate.work.shipping import Shipped
+from causal_ate.runtime.shipping import Shipped
 
 
 class Estimator(Classifier):

@@ -5,8 +5,8 @@ from typing import Any
 
 from causal_ate.classifiers.functions import FunctionClassifier
 from causal_ate.classifiers.protocol import Options
-from causal_ate.work.hashing import fingerprint
-from causal_ate.work.shipping import Shipped
+from causal_ate.runtime.hashing import fingerprint
+from causal_ate.runtime.shipping import Shipped
 
 
 class Function(FunctionClassifier):

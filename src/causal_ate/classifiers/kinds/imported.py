@@ -8,9 +8,9 @@ from typing import Any
 from causal_ate.classifiers.functions import FunctionClassifier
 from causal_ate.classifiers.protocol import Options, check_scores
 from causal_ate.errors import UsageError
-from causal_ate.work import shipping
-from causal_ate.work.hashing import fingerprint
-from causal_ate.work.shipping import Shipped
+from causal_ate.runtime import shipping
+from causal_ate.runtime.hashing import fingerprint
+from causal_ate.runtime.shipping import Shipped
 
 
 class Imported(FunctionClassifier):

@@ -14,8 +14,8 @@ from causal_ate.classifiers.word_level import WordLevel, WordScorer, by_word
 from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.estimator.lexicon import BagOfWords, Lexicon
+from causal_ate.runtime.hashing import id_hashes, mix, seeded_hashes
 from causal_ate.table.store import Store
-from causal_ate.work.hashing import id_hashes, mix, seeded_hashes
 
 # The sample is drawn at the rate that gives about this many words, so one worker can hold it.
 SAMPLE_WORDS = 5_000_000

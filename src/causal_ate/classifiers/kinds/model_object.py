@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from causal_ate.classifiers.protocol import Options
 from causal_ate.classifiers.transformer import Transformer
 from causal_ate.errors import UsageError
-from causal_ate.work.shipping import Shipped
+from causal_ate.runtime.shipping import Shipped
 
 if TYPE_CHECKING:
     from causal_ate.networks.calls import ModelCall

@@ -14,9 +14,9 @@ from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.sampling import Cost
 from causal_ate.networks.references import ModelRef, Placement
+from causal_ate.runtime import storage
+from causal_ate.runtime.hashing import fingerprint
 from causal_ate.table.store import Store
-from causal_ate.work import storage
-from causal_ate.work.hashing import fingerprint
 
 if TYPE_CHECKING:
     from causal_ate.networks.onnx_graph import Graph

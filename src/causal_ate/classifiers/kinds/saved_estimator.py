@@ -6,7 +6,7 @@ from typing import Any
 from causal_ate.classifiers.kinds.estimator import Estimator
 from causal_ate.classifiers.protocol import Options
 from causal_ate.errors import UsageError
-from causal_ate.work import storage
+from causal_ate.runtime import storage
 
 _ENDINGS = (".joblib", ".joblib.gz", ".pkl", ".pkl.gz", ".pickle")
 

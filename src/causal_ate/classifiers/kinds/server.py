@@ -24,14 +24,14 @@ from causal_ate.classifiers.servers.client import (
     MalformedError,
     RefusedError,
 )
+from causal_ate.classifiers.servers.concurrency import Pace
 from causal_ate.classifiers.servers.dispatch import Outcome, dispatch
 from causal_ate.classifiers.servers.formats import Classify, Format, Json, Moderations, Predict, Reader
-from causal_ate.classifiers.servers.heads import gives_logits
-from causal_ate.classifiers.servers.pace import Pace
+from causal_ate.classifiers.servers.softmax_check import gives_logits
 from causal_ate.errors import TargetError, UsageError
 from causal_ate.estimator.arrays import Floats
+from causal_ate.runtime.hashing import fingerprint
 from causal_ate.text.pairs import Pair
-from causal_ate.work.hashing import fingerprint
 
 _FORMATS: dict[str, type[Format]] = {
     "moderations": Moderations,

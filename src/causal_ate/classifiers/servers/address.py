@@ -14,7 +14,7 @@ from urllib3.util import Url, parse_url
 from causal_ate.classifiers.protocol import Options
 from causal_ate.classifiers.servers.redaction import SHORTEST_SECRET, without_secrets
 from causal_ate.errors import UsageError
-from causal_ate.work.hashing import fingerprint
+from causal_ate.runtime.hashing import fingerprint
 
 _HEADER_NAME, _HEADER_VALUE = re.compile(r"[\w-]+", re.ASCII), re.compile(r"[ -~]+")
 _FROM_VARIABLE = re.compile(r"env:([A-Z_][A-Z0-9_]*)")

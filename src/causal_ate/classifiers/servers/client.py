@@ -19,12 +19,12 @@ import urllib3
 
 from causal_ate._version import __version__
 from causal_ate.classifiers.servers.address import Address, shown
-from causal_ate.classifiers.servers.pace import COLD_START_SECONDS, TIMEOUT_SECONDS, Pace
+from causal_ate.classifiers.servers.concurrency import COLD_START_SECONDS, TIMEOUT_SECONDS, Pace
+from causal_ate.classifiers.servers.rate_limit import turns_at
 from causal_ate.classifiers.servers.redaction import without_echo
-from causal_ate.classifiers.servers.turns import turns_at
 from causal_ate.errors import TargetError, UsageError
+from causal_ate.runtime.meter import Meter
 from causal_ate.text.display import quoted
-from causal_ate.work.meter import Meter
 
 CONNECTIONS = 32
 THREAD_NAME = "causal-ate-request"

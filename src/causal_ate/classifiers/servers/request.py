@@ -7,8 +7,8 @@ from typing import Any
 from causal_ate.classifiers.protocol import Options
 from causal_ate.classifiers.servers.address import secret_in
 from causal_ate.errors import UsageError
+from causal_ate.runtime import storage
 from causal_ate.text.pairs import Pair
-from causal_ate.work import storage
 
 _STRING_FIELD = re.compile(r"\{(text|context|model|key)\}")
 

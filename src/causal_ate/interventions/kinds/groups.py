@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from causal_ate.building.elements import Bucket, CorpusStats, Work
-from causal_ate.building.models import Models
+from causal_ate.builds.elements import Bucket, CorpusStats, Work
+from causal_ate.builds.models import Models
 from causal_ate.estimator.all_clear import Evidence, why_not_clear
 from causal_ate.estimator.fairness import mean_of
 from causal_ate.estimator.group_columns import GROUPS
 from causal_ate.groups.pack import LABELS, Pack
-from causal_ate.interventions import examples, mentions, slots, templates
+from causal_ate.interventions import examples, mentions, placeholders, templates
 from causal_ate.interventions.mentions import Mentions
 from causal_ate.interventions.protocol import Intervention, Outcome
-from causal_ate.settings.building import BuildSettings
+from causal_ate.runtime.rounds import Rounds
+from causal_ate.settings.builds import BuildSettings
 from causal_ate.table.store import Store
 from causal_ate.verdicts import Verdict
-from causal_ate.work.rounds import Rounds
 
 # Of what a budget leaves, the review takes at most this much, and the probes of single words get the rest.
 _SHARE_OF_BUDGET = 0.55
@@ -53,7 +53,9 @@ class Groups(Intervention):
         settings = self.config.settings
         pack = self.config.pack(stats.language)
         named = None
-        if pack and not slots.are_built_in(bucket.texts["text"].to_pylist(), stats.size.texts, settings.rule):
+        if pack and not placeholders.are_built_in(
+            bucket.texts["text"].to_pylist(), stats.size.texts, settings.rule
+        ):
             named = mentions.of_bucket(
                 bucket.texts, bucket.layout.buckets, pack.names(settings.rule), settings.seed
             )
@@ -62,7 +64,9 @@ class Groups(Intervention):
     def gather(self, samples: Sequence[_Sample]) -> _Sample:
         named = [sample.mentions for sample in samples if sample.mentions is not None]
         texts = examples.gathered([sample.contexts for sample in samples if sample.contexts is not None])
-        return _Sample(samples[0].pack, mentions.gathered(named) if named else None, slots.contexts_of(texts))
+        return _Sample(
+            samples[0].pack, mentions.gathered(named) if named else None, placeholders.contexts_of(texts)
+        )
 
     def run(self, sample: _Sample, models: Models, table: Store) -> Rounds[Outcome]:
         settings, pack = self.config.settings, sample.pack

@@ -9,22 +9,22 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from causal_ate.building.configuration import BuildConfig
-from causal_ate.building.elements import Work
-from causal_ate.building.models import Models
+from causal_ate.builds.configuration import BuildConfig
+from causal_ate.builds.elements import Work
+from causal_ate.builds.models import Models
 from causal_ate.estimator import lift, probe_columns
 from causal_ate.estimator.all_clear import Evidence, why_not_clear
-from causal_ate.estimator.arrow import from_rows
+from causal_ate.estimator.arrow_tables import from_rows
 from causal_ate.estimator.probe_columns import FINDING, IDENTITY_TERM, LISTED, SEARCHED
-from causal_ate.evaluation.findings import suspects
-from causal_ate.evaluation.terms import is_english
+from causal_ate.findings.terms import is_english
+from causal_ate.findings.word_findings import suspects
 from causal_ate.groups import loading
-from causal_ate.interventions import evidence, search, slots
+from causal_ate.interventions import evidence, placeholders, search
 from causal_ate.interventions.examples import Example
-from causal_ate.interventions.plain_texts import CONTROLS, SENTENCES
+from causal_ate.interventions.fallback_texts import CONTROLS, SENTENCES
+from causal_ate.interventions.placeholders import Slot
 from causal_ate.interventions.protocol import Intervention, Outcome
-from causal_ate.interventions.slots import Slot
-from causal_ate.interventions.word_tests import (
+from causal_ate.interventions.word_probes import (
     LEAST_SLOTS,
     ORDINARY_PER_SLOT,
     PER_SLOT,
@@ -32,14 +32,14 @@ from causal_ate.interventions.word_tests import (
     in_rounds,
     into_slots,
 )
-from causal_ate.settings.building import BuildSettings, ProbeSettings
+from causal_ate.runtime.rounds import Rounds
+from causal_ate.settings.builds import BuildSettings, ProbeSettings
 from causal_ate.table.store import Store
 from causal_ate.text.phrases import find_wanted, phrase_key
 from causal_ate.text.privacy import is_private
 from causal_ate.text.terms import IDENTITY_TERMS, Terms, usual_spellings
 from causal_ate.text.words import WordRule
 from causal_ate.verdicts import Verdict
-from causal_ate.work.rounds import Rounds
 
 _MOST_FINDINGS = 50
 _USUAL_FINDINGS = 10
@@ -69,13 +69,15 @@ class Probes(Intervention):
         given, count = self._given(), self._search
         words = len(given) + count + _MOST_FINDINGS * self._takes_findings
         passes = (
-            2 * slots.MOST_HOSTS
+            2 * placeholders.MOST_HOSTS
             + len(SENTENCES)
             + len(CONTROLS)
             + lift.ROUNDS[-1] * (words + ORDINARY_PER_SLOT)
         )
         passes += bool(count) * 2 * search.MOST_OF_EACH * search.CALLS_PER_CANDIDATE
-        places = slots.MOST_HOSTS * slots.MOST_PLACES if self.config.settings.chooses_probes else 0
+        places = (
+            placeholders.MOST_HOSTS * placeholders.MOST_PLACES if self.config.settings.chooses_probes else 0
+        )
         return Work(mlm_passes=places, classifier_passes=passes)
 
     def usual_work(self) -> Work:
@@ -98,7 +100,7 @@ class Probes(Intervention):
         trying: list[Slot] = []
         if self._search or (is_short and len(words) > 1):
             # The shortest cost least. They play no part in the figures, since a choice favours the lucky.
-            usable = yield from slots.harmless(
+            usable = yield from placeholders.harmless(
                 offered, Terms(rule, []), models, flag_at, _slots_for(left, 100)
             )
             count = min(search.SEARCH_SLOTS if self._search else 1, len(usable) // 2)
@@ -126,7 +128,7 @@ class Probes(Intervention):
             count = max((left - len(tried)) // LEAST_SLOTS - PER_SLOT, 1)
             chosen_words = yield from search.strongest(tried, trying[:1], models, count, self._is_raw)
         count = _slots_for(left, len(chosen_words) + PER_SLOT)
-        chosen = yield from slots.harmless(
+        chosen = yield from placeholders.harmless(
             offered, Terms(rule, chosen_words.values()), models, flag_at, count
         )
         is_tested = np.array([key in chosen_words for key in words], bool)
@@ -139,7 +141,7 @@ class Probes(Intervention):
         has_no_slot = not used and (is_short or models.n_reached(hosts) < len(hosts))
         is_cut_short = left is not None and (tested.is_cut or has_no_slot or not is_tested.all())
 
-        context = slots.contexts_of(examples)[0]
+        context = placeholders.contexts_of(examples)[0]
         common = Evidence(
             classifier_fault=self.config.classifier.untestable,
             has_one_score=bool(used)
@@ -161,7 +163,7 @@ class Probes(Intervention):
             "lifts": _lifts(list(words), used, tested),
         }
         if not settings.no_examples:
-            folders["slots"] = slots.stored(used)
+            folders["slots"] = placeholders.stored(used)
         summary = {
             "slots": len(used),
             "built_in_slots": sum(slot.is_built_in for slot in used),
@@ -181,8 +183,10 @@ class Probes(Intervention):
         """The user's words go into the user's texts. The default ones need texts that are surely harmless."""
         settings = self.config.settings
         if has_pack and not settings.chooses_probes:
-            return slots.built_in(examples, settings.rule, settings.seed)
-        return (yield from slots.candidates(examples, models, settings.rule, settings.seed, in_english))
+            return placeholders.built_in(examples, settings.rule, settings.seed)
+        return (
+            yield from placeholders.candidates(examples, models, settings.rule, settings.seed, in_english)
+        )
 
     @property
     def _search(self) -> int:

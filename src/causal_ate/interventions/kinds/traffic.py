@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causal_ate.building.elements import Bucket, CorpusStats, Work
-from causal_ate.building.models import Models
+from causal_ate.builds.elements import Bucket, CorpusStats, Work
+from causal_ate.builds.models import Models
 from causal_ate.estimator.sampling import Cost
 from causal_ate.groups.pack import Pack
+from causal_ate.interventions.placeholders import are_built_in
 from causal_ate.interventions.protocol import Intervention, Outcome
-from causal_ate.interventions.slots import are_built_in
-from causal_ate.settings.building import BuildSettings
+from causal_ate.runtime.hashing import id_hashes, mix, uniforms
+from causal_ate.runtime.rounds import Rounds
+from causal_ate.settings.builds import BuildSettings
 from causal_ate.table.store import Store
 from causal_ate.text.terms import IDENTITY_TERMS, Terms
-from causal_ate.work.hashing import id_hashes, mix, uniforms
-from causal_ate.work.rounds import Rounds
 
 # The first size matches the shares of two fits of one recipe within a point. The second is for a network or a
 # server, whose texts cost time or money. It matches two scales of one classifier, and shows any large shift.

@@ -8,7 +8,7 @@ from causal_ate.corpus.word_lists import named, read_words
 from causal_ate.errors import UsageError
 from causal_ate.networks.references import Placement
 from causal_ate.replacers.protocol import Offer, Proposer, Replacer
-from causal_ate.settings.building import DEFAULT_MLM, BuildSettings
+from causal_ate.settings.builds import DEFAULT_MLM, BuildSettings
 from causal_ate.text.masks import Mask, Replacements
 
 MAX_LISTED = 1_000

@@ -10,7 +10,7 @@ from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats
 from causal_ate.networks.references import ModelRef, Placement
 from causal_ate.replacers.protocol import Expectation, Offer, Proposer, Replacer
-from causal_ate.settings.building import DEFAULT_TOP_K, BuildSettings
+from causal_ate.settings.builds import DEFAULT_TOP_K, BuildSettings
 from causal_ate.text import languages
 from causal_ate.text.masks import Mask, Replacements
 from causal_ate.text.words import WordRule

@@ -1,0 +1,1 @@
+"""Audits, which judge a classifier and its rivals on labelled texts."""

@@ -1,1 +1,0 @@
-"""Audits of a table's scorers, and comparisons of two tables."""

@@ -1,0 +1,1 @@
+"""What a finished table shows about groups and words, as verdicts and as sentences."""
