@@ -4,6 +4,7 @@ import inspect
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,13 @@ def test_imports_point_one_way():
     command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+def test_the_wheel_holds_every_package():
+    """The tests run on an editable install, which finds a package that a wheel would leave out."""
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {path.parent.relative_to(PACKAGE if PACKAGE in path.parents else ROOT) for path in SOURCES}
+    assert set(listed) == {".".join(("causal_ate", *folder.parts)) for folder in folders}
 
 
 def test_no_flag_is_named_outside_the_command_line():
