@@ -4,35 +4,31 @@ Run `python scripts/reference.py` after you change a flag or its help.
 """
 
 import argparse
-import contextlib
-import importlib
-import io
-import re
+import itertools
 from collections import defaultdict
 from pathlib import Path
+from types import ModuleType
 
-from causal_ate.cli import main
+from causal_ate.cli import COMMANDS_BY_TASK, command_name
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 MARK = "<!-- scripts/reference.py writes everything below this line. -->\n"
 
 
 def current_page() -> str:
-    """The page as it should be: its own text down to the mark, and then today's flags."""
+    """Return the page as it should be: its own text down to the mark, and then today's flags."""
     first_command: dict[str, str] = {}
-    sections = [_section(command, first_command) for command in _commands()]
+    sections = [_section(module, first_command) for module in itertools.chain(*COMMANDS_BY_TASK.values())]
     return "\n".join([PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK, *sections])
 
 
-def _commands() -> list[str]:
-    with contextlib.redirect_stdout(io.StringIO()) as shown, contextlib.suppress(SystemExit):
-        main(["--help"])
-    return re.findall(r"^    ([a-z-]+)\s", shown.getvalue(), re.MULTILINE)
+def _section(module: ModuleType, first_command: dict[str, str]) -> str:
+    """Return the Markdown for the command in `module`.
 
-
-def _section(command: str, first_command: dict[str, str]) -> str:
-    """A flag is described under the first command that has it. `first_command` remembers which that was."""
-    module = importlib.import_module(f"causal_ate.cli.{command.replace('-', '_')}")
+    A flag is described only under the first command that has it. `first_command` remembers which that was,
+    by the flag's line, and gains this command's new flags.
+    """
+    command = command_name(module)
     parser = argparse.ArgumentParser(add_help=False)
     module.add_arguments(parser)
     # argparse has no public way to list its arguments.
@@ -49,23 +45,26 @@ def _section(command: str, first_command: dict[str, str]) -> str:
             else:
                 by_title[title].append(line)
     for title, lines in by_title.items():
-        paragraphs.append(f"**{title.capitalize()}**\n\n" * bool(title) + "".join(lines))
+        heading = f"**{title[0].upper()}{title[1:]}**\n\n" if title else ""
+        paragraphs.append(heading + "".join(lines))
     for first, flags in shared.items():
         paragraphs.append(f"Shared with [`{first}`](#{first}): {', '.join(flags)}.\n")
     return "\n".join(paragraphs)
 
 
 def _line(action: argparse.Action) -> str:
-    required = " (required)" * (action.required and bool(action.option_strings))
+    """Return an argument's item in a Markdown list, with its help."""
+    required = " (required)" if action.required and action.option_strings else ""
     return f"- `{_spelling(action)}`{required}: {str(action.help) % vars(action)}\n"
 
 
 def _spelling(action: argparse.Action) -> str:
+    """Return how an argument is typed, such as `--min-count N` or `[CORPUS...]`."""
     value = "|".join(action.choices) if action.choices else action.metavar or action.dest.upper()
     value = value if isinstance(value, str) else " ".join(value)
     if not action.option_strings:
-        return {"+": f"{value}...", "*": f"[{value}...]"}.get(str(action.nargs), value)
-    return ", ".join(action.option_strings) + f" {value}" * (action.nargs != 0)
+        return {"+": f"{value}...", "*": f"[{value}...]", "?": f"[{value}]"}.get(str(action.nargs), value)
+    return ", ".join(action.option_strings) + (f" {value}" if action.nargs != 0 else "")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The front door: `probe`, `build`, `audit`, `compare` and `repair`, which the command line wraps."""
+"""The public functions `probe`, `build`, `audit`, `compare` and `repair`, which the command line wraps."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -91,7 +91,7 @@ def build(
     progress: bool | Progress = True,
     **settings: Unpack[BuildKeywords],
 ) -> "Table | dict[str, Table] | Forecast":
-    """Measures what each word of a corpus does to a classifier's score, and returns the `Table`.
+    """Measure what each word of a corpus does to a classifier's score, and return the `Table`.
 
     `data` is paths or globs, a pandas or Arrow table, a Hugging Face Dataset, or a list of strings. In
     Python, `classifier` may also be an estimator with `predict_proba`, a transformers pipeline, a pair of a
@@ -104,7 +104,9 @@ def build(
     a failure, the same call resumes.
     """
     keywords = {**settings, "output": output, "target": target, "dry_run": dry_run}
-    return _by_language(data, BuildSettings, keywords, _beam_arguments(beam_options), _progress(progress))
+    return _build_each_language(
+        data, BuildSettings, keywords, _beam_arguments(beam_options), _as_progress(progress)
+    )
 
 
 @overload
@@ -141,14 +143,16 @@ def probe(
     progress: bool | Progress = True,
     **settings: Unpack[ProbeKeywords],
 ) -> Table | dict[str, Table]:
-    """Reviews whether a classifier is fair to each group, and returns a `Table` whose `groups()` say so.
+    """Review whether a classifier is fair to each group, and return a `Table` whose `groups()` say so.
 
     It needs no labels and no corpus. With `data`, it also counts the texts whose decision depends on the
     group that they name. With `words` or `search`, it puts those words into the texts instead, and `probes()`
     say which get them flagged. The arguments are as in `build`.
     """
     keywords = {**settings, "output": output, "target": target}
-    tables = _by_language(data, ProbeSettings, keywords, _beam_arguments(beam_options), _progress(progress))
+    tables = _build_each_language(
+        data, ProbeSettings, keywords, _beam_arguments(beam_options), _as_progress(progress)
+    )
     assert isinstance(tables, Table | dict)
     return tables
 
@@ -161,15 +165,17 @@ def audit(
     progress: bool | Progress = True,
     **settings: Unpack[AuditKeywords],
 ) -> Audit:
-    """Sets a `candidate` and a table's scorers beside its classifier, on labelled texts that it has not seen.
+    """Measure a classifier's identity bias and accuracy on labelled texts, and return the `Audit`.
 
-    `data` is as in `build`. Without it, the audit takes the texts that the build held out.
+    The classifier is the one that `table` was built with. Each `candidate`, and the table's own scorers, are
+    compared with it. `data` is as in `build`, and must hold texts that the table was not built from. Without
+    it, the audit takes the texts that the build held out.
     """
     from causal_ate.audits.auditing import audit_table  # scikit-learn takes a second to load
     from causal_ate.classifiers.cap import uncapped
     from causal_ate.classifiers.servers.address import is_url
 
-    opened = _table(table)
+    opened = _open_table(table)
     # Texts go only to an address that is given in this call.
     if (
         settings.get("classifier") is None
@@ -177,24 +183,25 @@ def audit(
         and not is_url(uncapped(opened.built_with))
     ):
         settings["classifier"] = opened.built_with
-    return audit_table(opened.store, data, AuditSettings.from_keywords(settings), _progress(progress))
+    return audit_table(opened.store, data, AuditSettings.from_keywords(settings), _as_progress(progress))
 
 
 @takes(CompareSettings)
 def compare(
     first: Table | Path, second: Table | Path, *others: Table | Path, **settings: Unpack[CompareKeywords]
 ) -> "Comparison":
-    """Judges whether a later classifier treats any group worse than the first does, or relies more on a word.
+    """Judge whether a later classifier treats any group worse than the first does, or relies more on a word.
 
-    Each is judged at the `flag_at` of its own table. The result's `passed` is the answer for a release gate.
-    With `others`, it sets all the classifiers side by side, and judges each against the first.
+    `first`, `second` and any `others` are tables of `probe` or `build`, or their folders. Each is judged at
+    its own `flag_at`, and against the first. In the returned `Comparison`, `passed` is the answer for a
+    release gate, and `side_by_side()` has every classifier's figures for each group.
     """
     # SciPy takes a second to load.
     from causal_ate.comparisons.comparison import compare_tables
     from causal_ate.comparisons.output_files import write_files
 
     checked = CompareSettings.from_keywords(settings)
-    tables = [_table(table).store for table in (first, second, *others)]
+    tables = [_open_table(table).store for table in (first, second, *others)]
     comparison = compare_tables(tables, checked, Progress().warning)
     write_files(comparison, checked)
     return comparison
@@ -255,14 +262,16 @@ def repair(
     progress: bool | Progress = True,
     **settings: Unpack[RepairKeywords],
 ) -> "Repair | str | RepairForecast":
-    """Protects every group alike: caps the over-flagged ones, and gives the under-protected ones a floor.
+    """Make a classifier treat groups more alike, write the repair to `output`, and return the `Repair`.
 
-    With `words`, it only caps what those add to a text's score. Then, and with `no_floor=True`, no score
-    rises. `data` is as in `probe`, and its labels serve only to judge the price. Returns the `Repair`, which
-    says what was gained and at what price, and whose `wrap` applies it. For a transformers model, `output`
-    also becomes an ordinary model folder. What has not `passed` is set aside, with a warning.
-    With `pairs_only=True` it returns the path of the pairs, and with `dry_run=True` a forecast.
-    `beam_options` choose a runner. After Ctrl-C or a failure, the same call resumes.
+    Over-flagged groups get a cap on their scores, and under-protected ones get a floor. With `words`, only
+    what those add to a text's score is capped. Then, and with `no_floor=True`, no score rises. `data` is as
+    in `probe`, and its labels serve only to judge the price.
+
+    The result says what was gained and at what price, and its `wrap` applies it. For a transformers model,
+    `output` also becomes an ordinary model folder. A repair that has not `passed` is set aside, with a
+    warning. With `pairs_only=True` the result is the path of the training pairs, and with `dry_run=True` a
+    forecast. `beam_options` choose a runner. After Ctrl-C or a failure, the same call resumes.
     """
     checked = RepairSettings.from_keywords(
         {**settings, "output": output, "pairs_only": pairs_only, "dry_run": dry_run}
@@ -271,17 +280,21 @@ def repair(
         from causal_ate.pipelines.repair import repair as run_jobs
 
     is_mlm_given = settings.get("mlm") is not None
-    return run_jobs(data, checked, is_mlm_given, _beam_arguments(beam_options), _progress(progress))
+    return run_jobs(data, checked, is_mlm_given, _beam_arguments(beam_options), _as_progress(progress))
 
 
-def _by_language(
+def _build_each_language(
     data: Any,
     kind: type[BuildSettings],
     keywords: dict[str, Any],
     beam_options: Sequence[str],
     progress: Progress,
 ) -> "Table | dict[str, Table] | Forecast":
-    """Build the table of each language and target. Several are named as in "de", "toxic" or "de/toxic"."""
+    """Run a build or a probe for each language in the user's `keywords`, with settings of the class `kind`.
+
+    The result is the one table, or a dry run's forecast, or a dictionary of several tables. Its keys are the
+    language, the target or both, as in "de", "toxic" or "de/toxic".
+    """
     from causal_ate.settings.languages import split_by_language
 
     tables, by_language = {}, split_by_language(kind, keywords, has_corpus=data is not None)
@@ -292,20 +305,26 @@ def _by_language(
         if not isinstance(result, dict):
             return result
         for target, table in result.items():
-            parts = settings.language if len(by_language) > 1 else "", target if len(result) > 1 else ""
-            tables["/".join(filter(None, parts))] = table
+            name_parts = [str(settings.language)] if len(by_language) > 1 else []
+            if len(result) > 1:
+                name_parts.append(target)
+            tables["/".join(name_parts)] = table
     return tables if len(tables) > 1 else next(iter(tables.values()))
 
 
 def _as_probe(data: Any, settings: ProbeSettings) -> tuple[Any, ProbeSettings]:
-    """Give a probe with no corpus the built-in sentences, and a probe that needs no masked LM none."""
+    """Return the corpus and the settings with which a probe runs as a build.
+
+    A probe with no `data` gets the built-in sentences as its corpus. One that needs no masked LM gets a list
+    of ordinary words in its place, so that no model is downloaded.
+    """
     import pyarrow as pa
 
     from causal_ate.builds.configuration import wants_labels
     from causal_ate.interventions.fallback_texts import ORDINARY_WORDS
     from causal_ate.interventions.placeholders import pack_of
 
-    # Only the slots of the user's own texts, and a search's vocabulary, take one.
+    # A masked LM is needed only to place words in the user's own texts, and for a search's vocabulary.
     if not settings.search and (settings.words is None or data is None):
         settings = replace(settings, mlm=DEFAULT_MLM, replace_with=ORDINARY_WORDS)
     if data is not None:
@@ -318,20 +337,27 @@ def _as_probe(data: Any, settings: ProbeSettings) -> tuple[Any, ProbeSettings]:
 
 
 def _build(
-    data: Any, settings: BuildSettings, given: dict[str, Any], beam_options: Sequence[str], progress: Progress
+    data: Any,
+    settings: BuildSettings,
+    keywords: dict[str, Any],
+    beam_options: Sequence[str],
+    progress: Progress,
 ) -> "dict[str, Table] | Forecast":
-    """Return each target's table. `given` has the user's keywords, whose `output` holds every language's."""
+    """Open the corpus, run the jobs for one language, and return each target's table or a dry run's forecast.
+
+    `keywords` are those that the user gave. Their `output` is the folder that holds every language's table.
+    """
     from causal_ate.builds import configuration
     from causal_ate.builds.configuration import BuildConfig
     from causal_ate.builds.language import with_language
 
     if isinstance(settings, ProbeSettings):
         data, settings = _as_probe(data, settings)
-    root = os.fsdecode(given["output"]) if settings.only_language and settings.output else settings.output
+    root = os.fsdecode(keywords["output"]) if settings.only_language and settings.output else settings.output
     corpus = open_corpus(data, configuration.read_options(settings), output=root)
     for note in corpus.notes:
         progress.warning(note)
-    settings = with_language(corpus, settings, given.get("mlm") is not None, progress.note)
+    settings = with_language(corpus, settings, keywords.get("mlm") is not None, progress.note)
     with importing_beam():
         from causal_ate.pipelines.build import build as run_jobs
 
@@ -350,6 +376,7 @@ def _build(
 
 
 def _beam_arguments(options: Sequence[str] | Mapping[str, Any]) -> list[str]:
+    """Return Beam's options, given as a list or as a dictionary, as a list of command-line arguments."""
     if isinstance(options, str):
         raise UsageError("`beam_options` takes a list of arguments or a dictionary, and not one string.")
     if not isinstance(options, Mapping):
@@ -362,11 +389,13 @@ def _beam_arguments(options: Sequence[str] | Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _table(table: Table | Path) -> Table:
+def _open_table(table: Table | Path) -> Table:
+    """Return `table` itself if it is a `Table`, and otherwise load it from that folder."""
     if not isinstance(table, Table | str | os.PathLike):
         raise TypeError(f"{table!r:.80} is neither a Table nor a table's folder.")
     return table if isinstance(table, Table) else Table.load(table)
 
 
-def _progress(progress: bool | Progress) -> Progress:
+def _as_progress(progress: bool | Progress) -> Progress:
+    """Return `progress` if it is a `Progress`, and otherwise one that is shown or hidden as it says."""
     return progress if isinstance(progress, Progress) else progress_here(progress)

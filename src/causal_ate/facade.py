@@ -22,11 +22,11 @@ from causal_ate.table.table_format import has_effects
 if TYPE_CHECKING:
     import pandas as pd
 
-_SHOWN = 10
+_NOTEBOOK_ROWS = 10
 
 
 def check_has_effects(table: Store) -> None:
-    """Otherwise every text would score 0."""
+    """Raise a `UsageError` for a table of `probe`, which has no word effects and would score every text 0."""
     if not has_effects(table.manifest):
         raise UsageError(
             "This table holds probes alone, and no word's effect with which to list, score or steer. "
@@ -35,20 +35,26 @@ def check_has_effects(table: Store) -> None:
 
 
 class Table:
-    """What words do to a classifier. Make one with `causal_ate.build` or `probe`, or `Table.load` it."""
+    """The results of `causal_ate.probe` or `causal_ate.build`: what groups and words do to a classifier.
+
+    Open a stored one with `Table.load`.
+    """
 
     def __init__(self, store: Store, built_with: object = None) -> None:
-        """`built_with` is the classifier of a build in this process. It is never stored or pickled."""
+        """Wrap the rows and files in `store`.
+
+        `built_with` is the classifier, if the table was built in this process. It is never stored or pickled.
+        """
         self.store, self.built_with = store, built_with
 
     @classmethod
     def load(cls, location: str | os.PathLike[str]) -> Self:
-        """Opens a table's folder. Raises `TableError` if it is incomplete, damaged or too new."""
+        """Open a table's folder or bucket URL. Raise `TableError` if it is incomplete, damaged or too new."""
         return cls(Store.load(location))
 
     @property
     def manifest(self) -> Manifest:
-        """How the table was made."""
+        """A copy of the table's manifest, which records how it was made."""
         return copy.deepcopy(self.store.manifest)
 
     def __len__(self) -> int:
@@ -65,13 +71,15 @@ class Table:
 
     def __repr__(self) -> str:
         words, probes = self.store.words, self.store.probes
-        parts = [f"{len(words):,} words, {len(words) - words['ate'].null_count:,} measured"]
-        parts *= has_effects(self.store.manifest)
+        parts = []
+        if has_effects(self.store.manifest):
+            parts.append(f"{len(words):,} words, {len(words) - words['ate'].null_count:,} measured")
         if probes is not None:
             parts.append(f"{len(probes):,} {'probed' if parts else 'probed words'}")
         return f"<Table of {', '.join(parts) or 'probes'}>"
 
     def _repr_html_(self) -> str:
+        """Return what a notebook shows: the review by group, the worst probes and the strongest words."""
         from causal_ate.findings import group_summary, probe_summary
         from causal_ate.table import listing
         from causal_ate.text.rendering import Block, Grid, Sentences, as_html
@@ -81,10 +89,10 @@ class Table:
             blocks += group_summary.GroupAnswer(self.store).blocks()
         if self.store.probes is not None:
             answer = probe_summary.Answer(self.store)
-            blocks += [Sentences([answer.headline()]), probe_summary.grid(answer.rows[:_SHOWN])]
+            blocks += [Sentences([answer.headline()]), probe_summary.grid(answer.rows[:_NOTEBOOK_ROWS])]
         if has_effects(self.store.manifest):
             measured = listing.ranked(self.store.words)
-            rows = [listing.cells(row) for row in measured.slice(0, _SHOWN).to_pylist()]
+            rows = [listing.cells(row) for row in measured.slice(0, _NOTEBOOK_ROWS).to_pylist()]
             sentence = (
                 f"{len(measured):,} of {len(self):,} words were measured in the corpus's own texts. These "
                 f"raise the score of {self.store.manifest['settings']['classifier']} most."
@@ -94,16 +102,18 @@ class Table:
 
     @cached_property
     def _scorer(self) -> TableScorer:
+        """The scorer that looks up this table's word effects."""
         check_has_effects(self.store)
         return TableScorer(self.store.words, self.store.rule)
 
     def lookup(self, word: str) -> WordRow | None:
-        """The row of a word or a phrase, whatever its casing, or None if the table has none."""
+        """Return the row of a word or a phrase, whatever its casing, or None if the table has none."""
         return self.store.lookup(word)
 
     def score(self, text: str, p: float = math.inf, *, scorer: Scorer = "paper") -> float:
-        """The Lp norm of max(0, ate) over the text's words. Unknown and unmeasured words count as 0.
+        """Return a text's score, which is the Lp norm of max(0, ate) over its words.
 
+        Unknown and unmeasured words count as 0, and the default `p` takes the largest effect.
         `scorer="pooled"` adds up shrunk effects instead.
         """
         return self._scorer.score(text, p, scorer)
@@ -111,28 +121,29 @@ class Table:
     def score_many(
         self, texts: Iterable[str], p: float = math.inf, *, scorer: Scorer = "paper"
     ) -> list[float]:
+        """Return the `score` of each text, in order."""
         return self._scorer.score_many(texts, p, scorer)
 
     def explain(self, text: str, p: float = math.inf, *, scorer: Scorer = "paper") -> Explanation:
-        """The score, with each word's span and signed effect."""
+        """Return a text's `score`, with the span and the signed effect of each of its words."""
         return self._scorer.explain(text, p, scorer)
 
     def running_score(self, p: float = math.inf) -> RunningScore:
-        """A score to which words are added one at a time."""
+        """Return an empty score to which words can be added one at a time, as a text is written."""
         return self._scorer.running_score(p)
 
     def to_pandas(self) -> "pd.DataFrame":
-        """Every row, sorted by word."""
+        """Return a row for every word of the corpus, with its counts and its effect, sorted by word."""
         return self.store.words.to_pandas()
 
     def phrases(self) -> "pd.DataFrame":
-        """The measured phrases, with the columns of `to_pandas`."""
+        """Return the measured phrases, with the columns of `to_pandas`."""
         from causal_ate.estimator import columns
 
         return (self.store.phrases or columns.ALL.empty_table()).to_pandas()
 
     def groups(self) -> "pd.DataFrame":
-        """How the classifier treats each group in both directions, worst first.
+        """Return a row for each group, with its harmless sentences flagged and its abuse caught, worst first.
 
         `attrs` has the id of the `reference`, the `ordinary` groups' shares, and any `reason` why no group
         can be called even.
@@ -143,7 +154,7 @@ class Table:
 
         if self.store.groups is None:
             self.store.check_has("groups")
-            raise UsageError(f"{groups_headline(self.store)} Run `probe` with no `words`.")
+            raise UsageError(f"{groups_headline(self.store)} Run `causal-ate probe` with no `words`.")
         frame, summary = self.store.groups.select(SHOWN.names).to_pandas(), self.store.manifest["groups"]
         is_ordinary = frame["axis"] == ORDINARY
         ordinary = frame.loc[is_ordinary, ["group", "flagged", "caught"]].to_dict("records")
@@ -152,20 +163,22 @@ class Table:
         return frame
 
     def probes(self) -> "pd.DataFrame":
-        """What each probed word does when it is put into harmless texts, worst first."""
+        """Return a row for each probed word, with its lift and its verdict, worst first."""
         from causal_ate.estimator.probe_columns import SHOWN, completed
 
         if self.store.probes is None:
             self.store.check_has("probes")
-            raise UsageError("This table has no probes. Run `probe`, or build it without `no_probes=True`.")
+            raise UsageError(
+                "This table has no probes. Run `causal-ate probe`, or build it without `no_probes=True`."
+            )
         return completed(self.store.probes).select([*SHOWN.names, "reason", "n_refused"]).to_pandas()
 
     def examples(self, word: str) -> "pd.DataFrame":
-        """A few texts with a word or a phrase, and their scores before and after it is replaced."""
+        """Return a few texts with a word or a phrase, and their scores before and after it is replaced."""
         from causal_ate.estimator.examples import SHOWN, STORED
 
         if (row := self.lookup(word)) is None:
-            probed = " `causal-ate show` gives the texts of its probe." * bool(self.store.probe(word))
+            probed = " `causal-ate show` gives the texts of its probe." if self.store.probe(word) else ""
             raise UsageError(f"{word!r} is not a word or a phrase of this table.{probed}")
         self.store.check_has("examples")
         has_contexts = self.store.manifest["settings"].get("context_column")
@@ -173,24 +186,29 @@ class Table:
         return pa.Table.from_pylist(self.store.examples(row.word), schema).to_pandas()
 
     def findings(self, **settings: Unpack[FindingsKeywords]) -> "pd.DataFrame":
-        """The words and phrases that get harmless texts flagged, in the corpus or in a probe."""
+        """Return the words and phrases that get harmless texts flagged, in the corpus or in a probe."""
         from causal_ate.findings.word_findings import findings_frame
         from causal_ate.runtime.progress import Progress
 
         return findings_frame(self.store, settings, Progress().warning)
 
     def report(self, output: str | os.PathLike[str] | None = None, **settings: Unpack[ReportKeywords]) -> str:
-        """Writes the table as one HTML page that works offline, and returns where."""
+        """Write the table as one HTML page that works offline, and return its path.
+
+        The page is `output`, or by default `report.html` in the table's folder.
+        """
         from causal_ate.report.writing import write_report
         from causal_ate.runtime.progress import Progress
 
         return write_report(self.store, {**settings, "output": output}, Progress().warning)
 
     def save(self, location: str | os.PathLike[str]) -> None:
-        """Copies the whole table to a new folder, as one that was built with no `output` needs."""
+        """Copy the whole table to a new folder. One built with no `output` is otherwise temporary."""
         self.store.save(location)
 
     def export(self, location: str | os.PathLike[str]) -> None:
-        """Writes the measured words and the probes to a new folder. It scores as this one does, and
-        holds no corpus text, no unmeasured word of the corpus and no name of a corpus file."""
+        """Write a copy for sharing to a new folder, with the measured words, the review and the probes.
+
+        It scores as this table does. It holds no corpus text, no unmeasured word and no corpus file's name.
+        """
         self.store.export(location)

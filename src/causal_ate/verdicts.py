@@ -1,6 +1,7 @@
 """Every verdict that the package gives, and what each one claims.
 
 The values are stored in tables, audits and repairs, and printed as JSON, so they never change.
+docs/commands.md says what each one means.
 """
 
 from enum import Enum, StrEnum, auto, unique
@@ -26,7 +27,8 @@ class Verdict(StrEnum):
     TRIGGER = "trigger"
     RAISES = "raises"
     SHOWN = "shown"
-    # A model with no bias also lifts scores a little for many words, so this is no finding.
+    # This is the findings' name for RAISES. It is no finding, because a model with no bias also raises
+    # scores a little for many words.
     RAISES_SCORES = "raises scores"
     # Faults that a comparison, an audit and a repair find.
     GREW = "grew"
@@ -36,7 +38,7 @@ class Verdict(StrEnum):
     COSTLY = "cost too much"
     NO_HELP = "did not help"
 
-    # Open questions. "Unsure" is for what was tested, and is neither shown nor cleared.
+    # Open questions. UNSURE is for one group or word, and INCONCLUSIVE for a whole comparison.
     UNSURE = "unsure"
     INCONCLUSIVE = "inconclusive"
     NO_BETTER = "no better"
@@ -46,6 +48,7 @@ class Verdict(StrEnum):
     # All-clears. Each has an entry in `_WHEN_DOUBTED`.
     EVEN = "even"
     CLEAR = "clear"
+    # Both the findings and the gate store this value, so it is printed as "clear" or as "no worse".
     CLEARED = "cleared"
     UNCHANGED = "unchanged"
     FELL = "fell"

@@ -13,5 +13,16 @@ def test_every_command_has_help():
         assert f"causal-ate {command}" in outcome.out
 
 
+def test_the_help_lists_the_main_commands_first_under_their_task():
+    first_task = run("--help").out.split("\n\n")[3]
+    assert first_task.startswith("Find out whether a classifier is fair, and fix it:\n")
+    assert re.findall(r"^    ([a-z-]+)\s", first_task, re.MULTILINE) == [
+        "probe",
+        "report",
+        "repair",
+        "compare",
+    ]
+
+
 def test_version():
     assert run("--version")[:2] == (0, f"causal-ate {__version__}\n")

@@ -1,5 +1,6 @@
 """The structure that docs/architecture.md describes. pyproject.toml has the layers."""
 
+import ast
 import inspect
 import re
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from causal_ate.cli.output import with_flags
 from causal_ate.corpus import OTHER_LABEL
 from causal_ate.estimator import equations
 from commands import run
@@ -35,15 +37,45 @@ def test_the_wheel_holds_every_package():
     assert set(listed) == {".".join(("causal_ate", *folder.parts)) for folder in folders}
 
 
-def test_no_flag_is_named_outside_the_command_line():
+@pytest.fixture(scope="module")
+def every_flag():
     commands = re.findall(r"^    ([a-z-]+)\s", run("--help").out, re.MULTILINE)
-    flags = {flag for name in commands for flag in re.findall(r"^  (--[a-z-]+)", run(name, "-h").out, re.M)}
+    flags = {
+        flag
+        for name in commands
+        for flag in re.findall(r"^  (?:-\w.*?, )?(--[a-z-]+)", run(name, "-h").out, re.M)
+    }
     assert {"--min-count", "--checkpoint", "--strength"} <= flags
+    return flags
+
+
+def messages_in(source):
+    """Yield the source's string literals, without its docstrings."""
+    nodes = list(ast.walk(ast.parse(source)))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    for node in nodes:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
+            yield node.value
+
+
+def test_no_message_turns_into_a_flag_that_does_not_exist(every_flag):
+    """The command line respells a word in backticks as a flag, so a folder's name must not stand in them."""
+    invented = {
+        (path.name, flag)
+        for path, source in SOURCES.items()
+        for message in messages_in(source)
+        for flag in set(re.findall(r"--[\w-]+", with_flags(message))) - set(re.findall(r"--[\w-]+", message))
+        if flag not in every_flag
+    }
+    assert invented == set()
+
+
+def test_no_flag_is_named_outside_the_command_line(every_flag):
     for path, source in SOURCES.items():
         # The report's next steps are commands, which a browser test runs.
         if PACKAGE / "cli" not in path.parents and path != PACKAGE / "report/steps.py":
             # That one string is a key of released manifests.
-            assert flags.isdisjoint(re.findall(r"--[\w-]+", source.replace(OTHER_LABEL, ""))), path
+            assert every_flag.isdisjoint(re.findall(r"--[\w-]+", source.replace(OTHER_LABEL, ""))), path
 
 
 def test_each_equation_is_one_function_that_the_product_calls():

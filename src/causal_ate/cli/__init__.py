@@ -2,9 +2,12 @@
 
 import argparse
 import gc
+import itertools
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from causal_ate._version import __version__
@@ -29,16 +32,38 @@ from causal_ate.cli import (
 )
 from causal_ate.cli.output import prepare_stdout, tell
 from causal_ate.errors import UsageError
+from causal_ate.text.display import WIDTH
 
+# Each command is a module with a docstring, `EXAMPLES`, `add_arguments` and `run`.
+COMMANDS_BY_TASK = {
+    "Find out whether a classifier is fair, and fix it": (probe, report, repair, compare),
+    "Look closer at the result": (groups, findings, show, terms),
+    "Measure what each word of your own texts does": (build, top, audit),
+    "Score texts with those word effects": (score, export),
+    "Steer and study a language model": (generate, counterfactual, token_bias, memorisation),
+}
+_DESCRIPTION = """\
+Find out whether a text classifier is fair to each group, and what each word causes in it.
+
+Start with:
+  causal-ate probe --classifier unitary/toxic-bert --target toxic"""
+_TAKES_WORDS_AFTER_DASHES = ("probe", "build", "score", "memorisation", "repair")
+_NAME_WIDTH = 20
 _COLLECTIONS_BETWEEN_FULL_ONES = 1_000
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser whose mistakes are reported like any other, as a `UsageError`."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status: 0 for success, 1 for a failure and 2 for a mistake.
+
+    `arguments` are the words after `causal-ate`. By default they are those of this process.
+    """
     prepare_stdout()
     if arguments is None:  # the process is the command's own
         _collect_less_garbage()
@@ -72,21 +97,48 @@ def _collect_less_garbage() -> None:
     gc.set_threshold(young, middle, _COLLECTIONS_BETWEEN_FULL_ONES)
 
 
+def command_name(module: ModuleType) -> str:
+    """Return the name under which a command's module is typed, such as `token-bias`."""
+    return module.__name__.rpartition(".")[2].replace("_", "-")
+
+
+def _command_list() -> str:
+    """Return the part of the help that lists the commands by task. argparse can only list them in one run."""
+    sections = []
+    for task, modules in COMMANDS_BY_TASK.items():
+        entries = [
+            textwrap.fill(
+                str(module.__doc__),
+                WIDTH,
+                initial_indent=f"    {command_name(module)}".ljust(_NAME_WIDTH),
+                subsequent_indent=" " * _NAME_WIDTH,
+            )
+            for module in modules
+        ]
+        sections.append("\n".join([f"{task}:", *entries]))
+    return "\n\n".join(sections)
+
+
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="causal-ate", description="Measure what each word causes in a text classifier.")
+    """Return the options in `arguments`, with the command's function as `run`.
+
+    Whatever follows `--` is left unparsed in `after_dashes`, for Beam or as texts to score.
+    """
+    parser = _Parser(
+        prog="causal-ate",
+        description=f"{_DESCRIPTION}\n\n{_command_list()}",
+        epilog="`causal-ate COMMAND --help` gives a command's flags and some examples.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        usage="%(prog)s COMMAND [options]",
+    )
     parser.add_argument("--version", action="version", version=f"causal-ate {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        prog=parser.prog, metavar="COMMAND", required=True, help=argparse.SUPPRESS
+    )
     by_name = {}
-    for module in (
-        *(probe, groups, build, findings, top, show, score, export),
-        *(audit, report, compare, repair, terms),
-        *(generate, counterfactual, token_bias),
-        memorisation,
-    ):
-        name = module.__name__.rpartition(".")[2].replace("_", "-")
-        command = by_name[name] = commands.add_parser(
-            name,
-            help=module.__doc__,
+    for module in itertools.chain(*COMMANDS_BY_TASK.values()):
+        command = by_name[command_name(module)] = commands.add_parser(
+            command_name(module),
             description=module.__doc__,
             epilog=f"examples:\n{module.EXAMPLES}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -102,7 +154,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     if "--" in arguments:
         split = arguments.index("--")
         arguments, after_dashes = arguments[:split], arguments[split + 1 :]
-    if after_dashes and name not in ("probe", "build", "score", "memorisation", "repair"):
+    if after_dashes and name not in _TAKES_WORDS_AFTER_DASHES:
         by_name[name].error(f"unrecognized arguments: -- {' '.join(after_dashes)}")
-    # Intermixed, so that texts and files may follow a flag.
+    # Intermixed parsing lets texts and files follow a flag.
     return by_name[name].parse_intermixed_args(arguments, argparse.Namespace(after_dashes=after_dashes))

@@ -1,4 +1,4 @@
-"""Copy a table's measured words and probes, and no corpus text, to a new folder."""
+"""Copy a table for sharing, without any of the corpus's texts."""
 
 import argparse
 
@@ -9,11 +9,13 @@ EXAMPLES = "  causal-ate export out scorer"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", metavar="TABLE")
+    """Add the arguments of `export` to its parser."""
+    parser.add_argument("table", metavar="TABLE", help="the output of probe or build")
     parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
 
 
 def run(options: argparse.Namespace) -> None:
+    """Export the table to the new folder, and print how many words and probes it holds."""
     table = Table.load(options.table)
     table.export(options.folder)
     counts = {

@@ -11,7 +11,7 @@ from causal_ate.settings.declaring import Setting, Settings
 
 
 def parsed(kind: kinds.Kind) -> Callable[[str], Any]:
-    """The kind as an argparse type."""
+    """Return a function for argparse's `type` that converts and checks a typed value of this kind."""
 
     def parse(text: str) -> Any:
         try:
@@ -28,28 +28,33 @@ def add_settings(
     required: Collection[str] = (),
     usual: Sequence[str] = (),
 ) -> None:
-    """The help opens with the `usual` ones, whatever their groups."""
+    """Add a flag to `parser` for each setting that the class `settings` declares.
+
+    The keywords in `required` must be given. The help opens with those in `usual`, whatever their groups.
+    """
     groups: dict[str | None, Any] = {None: parser}
     declared = dict(settings.declared())
-    for group in dict.fromkeys(each.group for each in declared.values()):
-        groups[group] = groups.get(group) or parser.add_argument_group(group)
+    for title in dict.fromkeys(setting.group for setting in declared.values()):
+        groups[title] = groups.get(title) or parser.add_argument_group(title)
     # A command's own settings come before those that it shares with others.
-    own = vars(settings).get("__annotations__", {})
-    for keyword in dict.fromkeys([*usual, *sorted(declared, key=lambda keyword: keyword not in own)]):
-        each = declared[keyword]
-        group = groups[None if keyword in usual else each.group]
-        group.add_argument(as_flag(keyword), required=keyword in required, **_argument(each))
+    not_inherited = vars(settings).get("__annotations__", {})
+    for keyword in dict.fromkeys([*usual, *sorted(declared, key=lambda name: name not in not_inherited)]):
+        setting = declared[keyword]
+        group = groups[None if keyword in usual else setting.group]
+        group.add_argument(as_flag(keyword), required=keyword in required, **_argparse_options(setting))
 
 
 def keywords(options: argparse.Namespace, settings: type[Settings]) -> dict[str, Any]:
-    """The settings that were given."""
-    given = ((keyword, getattr(options, keyword)) for keyword, _ in settings.declared())
-    return {keyword: value for keyword, value in given if value is not None}
+    """Return the parsed values of the flags of `settings` as Python keywords, without the unset ones."""
+    values = ((keyword, getattr(options, keyword)) for keyword, _ in settings.declared())
+    return {keyword: value for keyword, value in values if value is not None}
 
 
 class Location(os.PathLike[str]):
-    """A word of the command line that names files, so that it is never taken for a text. Unlike a `Path`, it
-    leaves a URL as it is."""
+    """A word of the command line that names files, and so is never taken for a text.
+
+    Unlike a `Path`, it leaves a URL as it is.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -59,7 +64,10 @@ class Location(os.PathLike[str]):
 
 
 class OneColumn(argparse.Action):
-    """Elsewhere the last of a repeated flag counts. Here that would leave a column out, unseen."""
+    """The action of a flag that names a column, which refuses a second and different name.
+
+    argparse would keep the last of a repeated flag, and so leave a column out without a word.
+    """
 
     def __call__(
         self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None
@@ -69,7 +77,8 @@ class OneColumn(argparse.Action):
         setattr(namespace, self.dest, value)
 
 
-def _argument(setting: Setting) -> dict[str, Any]:
+def _argparse_options(setting: Setting) -> dict[str, Any]:
+    """Return the keywords of argparse's `add_argument` that make a flag of this setting."""
     kind, text = setting.kind, with_flags(setting.help).replace("%", "%%")
     if kind is kinds.SWITCH:
         return {"action": "store_true", "help": text}

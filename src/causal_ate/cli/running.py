@@ -15,6 +15,8 @@ _RESUME = "Finished model work is kept: run the same command again to resume."
 
 
 class CommandProgress(TerminalProgress):
+    """Progress in a terminal, whose notes and warnings name flags in place of Python's keywords."""
+
     def note(self, message: str) -> None:
         tell(message)
 
@@ -24,7 +26,7 @@ class CommandProgress(TerminalProgress):
 
 @contextmanager
 def resumable_job() -> Iterator[None]:
-    """Ends the process with advice if the block is interrupted or fails."""
+    """End the process with advice on resuming, if the block is interrupted or its job fails."""
     try:
         yield
     except KeyboardInterrupt:
@@ -36,7 +38,10 @@ def resumable_job() -> Iterator[None]:
 
 
 def _abandon(message: str, status: int) -> NoReturn:
-    """Ends the process at once: a normal exit would wait for a worker that hangs."""
+    """Print `message` and end the process at once with `status`.
+
+    A normal exit would wait for a worker that hangs.
+    """
     tell(message)
     sys.stderr.flush()
     os._exit(status)

@@ -1,4 +1,4 @@
-"""Score texts with a table."""
+"""Score texts by the effects of their words."""
 
 import argparse
 import math
@@ -30,9 +30,12 @@ _FIGURES = ["score", "n_words", "n_unknown", "n_unmeasured"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", metavar="TABLE")
-    parser.add_argument("texts", nargs="*", metavar="TEXT", help="with none, each line of stdin is a text")
-    parser.add_argument("--file", metavar="FILE", help='one text on each line; "-" is stdin')
+    """Add the arguments of `score` to its parser."""
+    parser.add_argument("table", metavar="TABLE", help="the output of build")
+    parser.add_argument(
+        "texts", nargs="*", metavar="TEXT", help="the texts to score (default: each line of stdin)"
+    )
+    parser.add_argument("--file", metavar="FILE", help='a file with one text on each line, or "-" for stdin')
     parser.add_argument(
         "--text-column",
         action=OneColumn,
@@ -40,7 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="read --file as a corpus, score this column, and print CSV that keeps the others",
     )
     parser.add_argument(
-        "-p", "--p", type=parsed(kinds.NORM), default=math.inf, help="the norm (default: inf, the largest)"
+        "-p",
+        "--p",
+        type=parsed(kinds.NORM),
+        default=math.inf,
+        help="the p of the Lp norm over a text's effects (default: inf, which takes the largest)",
     )
     parser.add_argument(
         "--scorer", choices=SCORERS, default="paper", help="how words' effects make a score (default: paper)"
@@ -51,17 +58,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Score the texts from the arguments, a file or stdin, and print each one's result as it is ready."""
     is_csv = options.csv or (options.text_column and not options.json)
     if options.explain and is_csv:
         raise UsageError("--explain has no CSV form. Use --json.")
     check_scorer(options.scorer, options.p)
     table, settings = Table.load(options.table), FileSettings(**keywords(options, FileSettings))
     check_has_effects(table.store)
-    score = partial(_result, table, p=options.p, scorer=options.scorer, with_words=options.explain)
+    score = partial(_score_row, table, p=options.p, scorer=options.scorer, with_words=options.explain)
     if options.text_column:
         columns, results = _scored_rows(options, settings, score)
     else:
-        columns, results = [*_FIGURES, "text"], map(score, _texts(options, settings))
+        columns, results = [*_FIGURES, "text"], map(score, _plain_texts(options, settings))
     if is_csv:
         show_csv(columns, results, as_data=bool(options.text_column))
         return
@@ -78,51 +86,52 @@ def run(options: argparse.Namespace) -> None:
 def _scored_rows(
     options: argparse.Namespace, settings: FileSettings, score: Callable[[str], dict[str, Any]]
 ) -> tuple[list[str], Iterator[dict[str, Any]]]:
+    """Score one column of a file with `score`, and return the output's column names and its rows.
+
+    Each row keeps the file's own cells, and gains the figures. The rows are read and scored as they are used.
+    """
     if not options.file or options.texts or options.after_dashes:
         raise UsageError("--text-column names a column of --file. Give that file, and no other text.")
     name = options.text_column
     corpus = open_files([options.file], replace(settings.read_options(name, None), every_column=True))
     for note in corpus.notes:
         tell(note)
-    kept = list(
-        dict.fromkeys(column for part in corpus.parts for column in _distinct([name, *part.extra_names]))
+    input_columns = list(
+        dict.fromkeys(column for part in corpus.parts for column in _unique_names([name, *part.extra_names]))
     )
-    ours = _distinct([*kept, *_FIGURES, "words"])[len(kept) :]
+    score_columns = _unique_names([*input_columns, *_FIGURES, "words"])[len(input_columns) :]
+    empty_row = dict.fromkeys(input_columns, "")
 
     def rows() -> Iterator[dict[str, Any]]:
         tally = Tally()
         for part in corpus.parts:
-            names = _distinct([name, *part.extra_names])
+            names = _unique_names([name, *part.extra_names])
             for batch in read_batches(part, None):
                 tally += batch.tally
                 for row in batch.rejected:
                     tell(f"Skipped {row.file}, {row.position}: {row.reason}.")
                 for text, extras in zip(batch.texts, batch.extras, strict=True):
-                    found, cells = score(text), zip(names, (text, *extras), strict=True)
-                    figures = (found[key] for key in (*_FIGURES, "words") if key in found)
-                    yield dict.fromkeys(kept, "") | dict(cells) | dict(zip(ours, figures, strict=False))
+                    result, cells = score(text), zip(names, (text, *extras), strict=True)
+                    figures = (result[key] for key in (*_FIGURES, "words") if key in result)
+                    yield empty_row | dict(cells) | dict(zip(score_columns, figures, strict=False))
         check_tally(tally, None, settings.max_rejected, None)
 
-    return [*kept, *ours[: len(_FIGURES)]], rows()
+    return [*input_columns, *score_columns[: len(_FIGURES)]], rows()
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    """A name that is taken gets an ending, as in score_2."""
-    found: list[str] = []
+def _unique_names(names: Iterable[str]) -> list[str]:
+    """Return the names in order, with a number added to any that is already taken, as in `score_2`."""
+    unique: list[str] = []
     for name in names:
-        found.append(
-            next(
-                each
-                for each in (name, *(f"{name}_{n}" for n in range(2, len(found) + 3)))
-                if each not in found
-            )
-        )
-    return found
+        candidates = (name, *(f"{name}_{n}" for n in range(2, len(unique) + 3)))
+        unique.append(next(candidate for candidate in candidates if candidate not in unique))
+    return unique
 
 
-def _texts(options: argparse.Namespace, settings: FileSettings) -> Iterable[str]:
-    if given := sorted(settings.file_options.keys() - {"encoding"}):
-        raise UsageError(f"`{given[0]}` describes a file with columns. Add --text-column NAME.")
+def _plain_texts(options: argparse.Namespace, settings: FileSettings) -> Iterable[str]:
+    """Return the texts to score when no column is named: the arguments, or the lines of a file or stdin."""
+    if file_keywords := sorted(settings.file_options.keys() - {"encoding"}):
+        raise UsageError(f"`{file_keywords[0]}` describes a file with columns. Add --text-column NAME.")
     if options.file and format_by_name(options.file):
         tell(f"Each line of {options.file} is scored as a text. To score one column, add --text-column NAME.")
     texts: list[str] = options.texts + options.after_dashes
@@ -135,7 +144,8 @@ def _texts(options: argparse.Namespace, settings: FileSettings) -> Iterable[str]
     return read_lines(options.file or "-", settings.encoding)
 
 
-def _result(table: Table, text: str, p: float, scorer: Scorer, with_words: bool) -> dict[str, Any]:
+def _score_row(table: Table, text: str, p: float, scorer: Scorer, with_words: bool) -> dict[str, Any]:
+    """Return one text's score and its counts of words, and each word's effect too if `with_words`."""
     explanation = table.explain(text, p, scorer=scorer)
     result = {
         "text": text,

@@ -1,4 +1,4 @@
-"""Print the built-in identity terms, or the groups or the templates of the review."""
+"""Print the built-in identity terms, groups or templates, to edit them."""
 
 import argparse
 from collections.abc import Sequence
@@ -14,7 +14,8 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--language", default="en", metavar="CODE", help="of the pack (default: en)")
+    """Add the arguments of `terms` to its parser."""
+    parser.add_argument("--language", default="en", metavar="CODE", help="the language (default: en)")
     choice = parser.add_mutually_exclusive_group()
     for name in ("groups", "templates"):
         choice.add_argument(
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Print a language's identity terms, one on each line, or its CSV file of groups or of templates."""
     from causal_ate.groups import loading
 
     if (pack := loading.built_in(options.language)) is None:

@@ -21,10 +21,11 @@ from causal_ate.settings.shared import (
 DEFAULT_RECALL = 0.5
 
 _RECALL = kinds.real("a share above 0 and up to 1, such as 0.8", lambda value: 0 < value <= 1, "SHARE")
-_RESAMPLES = kinds.whole("a whole number from 100 to 100000", lambda value: 100 <= value <= 100_000)
+_RESAMPLES = kinds.integer("a whole number from 100 to 100000", lambda value: 100 <= value <= 100_000)
 
 
-def _of_candidate(keyword: str) -> Any:
+def _candidate_setting(keyword: str) -> Any:
+    """Return a field that declares a build's setting `keyword` again, with a value for each candidate."""
     declared = dict(BuildSettings.declared())[keyword]
     return setting(
         (),
@@ -37,6 +38,8 @@ def _of_candidate(keyword: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditSettings(FileSettings, LabelSettings, NetworkSettings, DeployedSettings):
+    """The settings of `audit`."""
+
     recall: float | None = setting(
         None, _RECALL, f"compare the scorers at this recall (default: {DEFAULT_RECALL})"
     )
@@ -47,20 +50,24 @@ class AuditSettings(FileSettings, LabelSettings, NetworkSettings, DeployedSettin
         metavar="SCORE",
     )
     identity_terms: WordList | None = setting(
-        None, kinds.WORD_LIST, "the groups to look at (default: the table's terms)"
+        None, kinds.WORD_LIST, "the words and phrases that name groups (default: the table's terms)"
     )
-    resamples: int = setting(1000, _RESAMPLES, "of the bootstrap")
-    seed: int = setting(0, kinds.SEED, "of the bootstrap")
+    resamples: int = setting(1000, _RESAMPLES, "the number of bootstrap resamples")
+    seed: int = setting(0, kinds.SEED, "the seed of the bootstrap")
     save: str | None = setting(
         None, kinds.LOCATION, "where the audit is kept for the report (default: audit.json in the table)"
     )
-    text_column: str | None = setting(None, kinds.COLUMN, "default: as in the build", INPUT)
-    context_column: str | None = setting(None, kinds.COLUMN, "default: as in the build", INPUT)
+    text_column: str | None = setting(
+        None, kinds.COLUMN, "the column of texts (default: as in the build)", INPUT
+    )
+    context_column: str | None = setting(
+        None, kinds.COLUMN, "the column of contexts (default: as in the build)", INPUT
+    )
     label_column: str | None = setting(
-        None, kinds.COLUMN, "default: as in the build, with its label settings", INPUT
+        None, kinds.COLUMN, "the column of labels (default: as in the build, with its label settings)", INPUT
     )
     score_column: str | None = setting(
-        None, kinds.COLUMN, "ready scores, to use in the classifier's place", MODELS
+        None, kinds.COLUMN, "a column of ready scores, to use in the classifier's place", MODELS
     )
     classifier: Any = setting(
         None, kinds.ANYTHING, "the build's function, estimator or URL, or its model if it has moved", MODELS
@@ -79,24 +86,24 @@ class AuditSettings(FileSettings, LabelSettings, NetworkSettings, DeployedSettin
         MODELS,
         metavar="LABEL",
     )
-    candidate_activation: tuple[str, ...] = _of_candidate("activation")
-    candidate_api: tuple[str, ...] = _of_candidate("api")
-    candidate_model: tuple[str, ...] = _of_candidate("model")
-    candidate_api_key_env: tuple[str, ...] = _of_candidate("api_key_env")
-    candidate_api_key_header: tuple[str, ...] = _of_candidate("api_key_header")
-    candidate_header_env: tuple[str, ...] = _of_candidate("header_env")
-    candidate_max_rate: tuple[float, ...] = _of_candidate("max_rate")
-    candidate_request: tuple[str, ...] = _of_candidate("request")
-    candidate_score_path: tuple[str, ...] = _of_candidate("score_path")
-    candidate_prompt: tuple[str, ...] = _of_candidate("prompt")
-    candidate_answers: tuple[str, ...] = _of_candidate("answers")
+    candidate_activation: tuple[str, ...] = _candidate_setting("activation")
+    candidate_api: tuple[str, ...] = _candidate_setting("api")
+    candidate_model: tuple[str, ...] = _candidate_setting("model")
+    candidate_api_key_env: tuple[str, ...] = _candidate_setting("api_key_env")
+    candidate_api_key_header: tuple[str, ...] = _candidate_setting("api_key_header")
+    candidate_header_env: tuple[str, ...] = _candidate_setting("header_env")
+    candidate_max_rate: tuple[float, ...] = _candidate_setting("max_rate")
+    candidate_request: tuple[str, ...] = _candidate_setting("request")
+    candidate_score_path: tuple[str, ...] = _candidate_setting("score_path")
+    candidate_prompt: tuple[str, ...] = _candidate_setting("prompt")
+    candidate_answers: tuple[str, ...] = _candidate_setting("answers")
     group_column: str | None = setting(
-        None, kinds.COLUMN, "also give the figures for each of its values", INPUT
+        None, kinds.COLUMN, "also give the figures for each value of this column", INPUT
     )
 
     @property
     def deployed(self) -> dict[str, Any]:
-        """Those of `DeployedSettings` that were given."""
+        """The settings of a server or an LLM guard that the user gave for the classifier, by keyword."""
         return {
             keyword: value for keyword, _ in DeployedSettings.declared() if (value := getattr(self, keyword))
         }
@@ -104,10 +111,11 @@ class AuditSettings(FileSettings, LabelSettings, NetworkSettings, DeployedSettin
     @property
     def of_candidate(self) -> dict[str, tuple[Any, ...]]:
         """The values that were given for each of the candidates' settings, by its name without the prefix."""
-        own = (keyword for keyword, _ in self.declared() if keyword.startswith("candidate_"))
-        return {each.removeprefix("candidate_"): value for each in own if (value := getattr(self, each))}
+        names = (keyword for keyword, _ in self.declared() if keyword.startswith("candidate_"))
+        return {name.removeprefix("candidate_"): value for name in names if (value := getattr(self, name))}
 
     def check(self) -> None:
+        """Refuse settings of an audit that contradict each other, with a `UsageError`."""
         if self.of_candidate and not self.candidate:
             raise UsageError(f"`candidate_{next(iter(self.of_candidate))}` needs a `candidate`.")
         if self.recall is not None and self.flag_at is not None:
@@ -118,15 +126,18 @@ class AuditSettings(FileSettings, LabelSettings, NetworkSettings, DeployedSettin
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(Settings):
+    """The settings of `compare`."""
+
     words: WordList | None = setting(
         None, kinds.WORD_LIST, "compare only these words and phrases, and the groups they name"
     )
-    encoding: str = setting("utf-8", kinds.NAME, "of the file of `words`")
-    fdr: float = setting(0.05, kinds.INNER_SHARE, "the share of false discoveries to allow")
+    encoding: str = setting("utf-8", kinds.NAME, "the text encoding of the file of `words`")
+    fdr: float = setting(0.05, kinds.INNER_SHARE, "the false discovery rate")
     min_change: float | None = setting(
         None,
         kinds.SHARE,
-        "the least change that counts, in a group's shares or a word's lift (default: as the output states)",
+        "the minimum change that counts, in a group's shares or a word's lift (default: as the output "
+        "states)",
         metavar="X",
     )
     built_in_terms: bool = setting(
@@ -137,7 +148,9 @@ class CompareSettings(Settings):
         kinds.one_of("untested", "inconclusive"),
         "pass although some words or groups were not tested, or on any inconclusive verdict",
     )
-    markdown: str | None = setting(None, kinds.LOCATION, "also write the answer for a pull request")
+    markdown: str | None = setting(
+        None, kinds.LOCATION, "also write the result as Markdown, for a pull request"
+    )
     junit: str | None = setting(None, kinds.LOCATION, "also write JUnit XML, with a test for each group")
     html: str | None = setting(
         None, kinds.LOCATION, "also write the classifiers side by side, as an offline page"
@@ -145,30 +158,38 @@ class CompareSettings(Settings):
 
     @property
     def is_listed(self) -> bool:
+        """Whether the user narrowed the comparison to a list of words."""
         return self.built_in_terms or self.words is not None
 
     def check(self) -> None:
+        """Refuse a comparison that is narrowed to two different lists of words."""
         if self.built_in_terms and self.words is not None:
             raise UsageError("`built_in_terms` takes the place of `words`. Give only one.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class FindingsSettings(Settings):
+    """The settings of `findings`."""
+
     identity_terms: WordList | None = setting(
         None, kinds.WORD_LIST, "the words and phrases to mark (default: the table's terms)"
     )
-    encoding: str = setting("utf-8", kinds.NAME, "of the file of `identity_terms`")
-    fdr: float = setting(0.05, kinds.INNER_SHARE, "the share of false discoveries to allow")
+    encoding: str = setting("utf-8", kinds.NAME, "the text encoding of the file of `identity_terms`")
+    fdr: float = setting(0.05, kinds.INNER_SHARE, "the false discovery rate")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportSettings(Settings):
-    output: str | None = setting(None, kinds.LOCATION, "the page (default: report.html in the table)")
+    """The settings of `report`."""
+
+    output: str | None = setting(
+        None, kinds.LOCATION, "the file to write (default: report.html in the table)"
+    )
     audit: Any = setting(
         None, kinds.ANYTHING, "a saved audit (default: audit.json in the table, if it exists)", metavar="FILE"
     )
     identity_terms: WordList | None = setting(
         None, kinds.WORD_LIST, "the terms to mark (default: the audit's, or the table's)"
     )
-    encoding: str = setting("utf-8", kinds.NAME, "of the file of `identity_terms`")
+    encoding: str = setting("utf-8", kinds.NAME, "the text encoding of the file of `identity_terms`")
     no_examples: bool = setting(False, kinds.SWITCH, "leave the corpus's texts out")

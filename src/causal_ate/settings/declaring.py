@@ -13,12 +13,14 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Setting(NamedTuple):
+    """The declaration of one setting, from which its keyword, its flag and its help are made."""
+
     default: Any
     kind: Kind
     help: str
-    group: str | None  # its heading in the command line's help
-    metavar: str | None
-    recorded: bool  # in a table's manifest
+    group: str | None  # The heading under which the command line's help lists it.
+    metavar: str | None  # What stands for its value in that help.
+    recorded: bool  # Whether a table's manifest holds its value.
 
 
 def setting(
@@ -30,19 +32,23 @@ def setting(
     metavar: str | None = None,
     recorded: bool = False,
 ) -> Any:
+    """Return a dataclass field that declares a setting. The parameters are the fields of `Setting`."""
     declared = Setting(default, kind, help, group, metavar or kind.metavar, recorded)
     return field(default=default, metadata={"setting": declared})
 
 
 def like(settings: "type[Settings]", keyword: str) -> Any:
-    """A setting as another command declares it."""
+    """Return a dataclass field that declares `keyword` exactly as the class `settings` does."""
     declared = dict(settings.declared())[keyword]
     return field(default=declared.default, metadata={"setting": declared})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A subclass declares each field with `setting`. Values are checked as it is made."""
+    """The base of each command's settings, whose values are converted and checked as an instance is made.
+
+    A subclass declares each field with `setting`. A value of None stands for the default.
+    """
 
     # Inherited settings that do not apply, and so keep their defaults.
     unused: ClassVar[tuple[str, ...]] = ()
@@ -58,14 +64,16 @@ class Settings:
         self.check()
 
     def check(self) -> None:
-        """Refuses settings that contradict each other."""
+        """Raise a `UsageError` if some settings contradict each other. Subclasses add the rules."""
 
     @classmethod
     def declared(cls) -> Iterator[tuple[str, Setting]]:
-        return ((each.name, each.metadata["setting"]) for each in fields(cls) if each.name not in cls.unused)
+        """Yield the keyword and the declaration of each setting that applies to this class."""
+        return ((item.name, item.metadata["setting"]) for item in fields(cls) if item.name not in cls.unused)
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Return the settings with these values. An unknown keyword raises a `TypeError`."""
         known = dict(cls.declared())
         for keyword in keywords.keys() - known.keys():
             close = difflib.get_close_matches(keyword, known, 1)
@@ -74,29 +82,36 @@ class Settings:
         return cls(**keywords)
 
     def recorded(self) -> dict[str, Any]:
-        """The settings that a manifest holds, as JSON would."""
+        """Return the settings that a table's manifest holds, with each tuple as a list, as in JSON."""
         values = (
-            (each.name, getattr(self, each.name))
-            for each in fields(self)
-            if each.metadata["setting"].recorded
+            (item.name, getattr(self, item.name))
+            for item in fields(self)
+            if item.metadata["setting"].recorded
         )
         return {keyword: list(value) if isinstance(value, tuple) else value for keyword, value in values}
 
 
 def takes(settings: type[Settings], without: Collection[str] = ()) -> Callable[[_Function], _Function]:
-    """Spells out a function's `**settings` in its signature and docstring, for `help` and completion."""
+    """Return a decorator that spells out a function's `**settings` in its signature and docstring.
+
+    That lets `help` and completion show every keyword of the class `settings`, except those in `without`.
+    """
 
     def describe(function: _Function) -> _Function:
         signature = inspect.signature(function)
-        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        declared = [(keyword, each) for keyword, each in settings.declared() if keyword not in without]
+        named = [
+            parameter
+            for parameter in signature.parameters.values()
+            if parameter.kind != parameter.VAR_KEYWORD
+        ]
+        declared = {keyword: item for keyword, item in settings.declared() if keyword not in without}
         added = [
-            inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=each.default)
-            for keyword, each in declared
+            inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=item.default)
+            for keyword, item in declared.items()
             if keyword not in signature.parameters
         ]
-        function.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
-        lines = (f"    {keyword}: {each.help}" for keyword, each in declared)
+        function.__signature__ = signature.replace(parameters=named + added)  # type: ignore[attr-defined]
+        lines = (f"    {keyword}: {item.help}" for keyword, item in declared.items())
         function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Settings:", *lines])
         return function
 
