@@ -16,7 +16,7 @@ def read_items(location, part_bytes=1 << 20, **options):
 
 
 def read_pairs(location, **options):
-    """Each row's text and label, from a file that must have no rejections."""
+    """Return each row's text and label, from a file that must have no rejections."""
     items = read_items(location, **options)
     assert not [item for item in items if isinstance(item, Rejected)]
     return [(row.text, row.label) for row in items]

@@ -20,7 +20,7 @@ STRINGS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 
 def read(data, context=None, **options):
-    """The pairs of a context and a text, the reasons for rejections, and the notes."""
+    """Return the pairs of a context and a text, the reasons for rejections, and the notes."""
     corpus = open_corpus(data, ReadOptions(label_optional=True, **options).with_context(context))
     batches = [batch for part in corpus.parts for batch in read_batches(part, None)]
     found = [pair for batch in batches for pair in zip(batch.contexts, batch.texts, strict=True)]

@@ -1,3 +1,5 @@
+"""CSV and TSV files: their headers, delimiters, quotes and encodings."""
+
 import csv
 
 import pytest
@@ -47,7 +49,7 @@ def test_another_encoding_is_read_only_when_named(tmp_path, encoding):
         read_pairs(file)
 
 
-def test_a_bad_byte_far_down_is_placed_exactly(tmp_path):
+def test_a_bad_byte_far_down_is_reported_with_its_line(tmp_path):
     file = write(tmp_path, "a.csv", b"text,label\n" + b"fine,0\n" * 30_000 + b"caf\xe9,1\n")
     with pytest.raises(UsageError, match=r"line 30002: .*0xe9"):
         read_pairs(file)
@@ -157,7 +159,7 @@ def test_a_long_quoted_text_leaves_the_csv_module_alone(tmp_path):
     assert csv.field_size_limit() == 131_072
 
 
-def test_the_field_limit_of_the_host_neither_applies_nor_changes(tmp_path):
+def test_the_callers_csv_field_limit_neither_applies_nor_changes(tmp_path):
     good = write(tmp_path, "a.csv", 'text,label\n"one\ntwo\nthree",1\n"next",0\n')
     unclosed = write(tmp_path, "b.csv", 'text,label\n"one\ntwo\n')
     usual = csv.field_size_limit(3)

@@ -1,3 +1,5 @@
+"""Finding a corpus's files in folders, globs and object stores, and reading plain lines."""
+
 import gzip
 import io
 import os
@@ -29,7 +31,7 @@ def test_a_folder_gives_its_shards_and_passes_over_bookkeeping(tmp_path):
         write(tmp_path, name, "About these files\n")
     corpus = open_files([str(tmp_path)], ReadOptions())
     assert corpus.files == tuple(shards)
-    assert corpus.notes == ("Left out, as no part of the corpus: README.md, LICENSE",)
+    assert corpus.notes == ("These files are not corpus data, and were left out: README.md, LICENSE",)
     write(tmp_path, "more.txt", "This might be data\n")
     with pytest.raises(UsageError, match=r"more\.txt"):
         read_pairs(tmp_path)

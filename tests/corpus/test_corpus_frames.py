@@ -1,3 +1,5 @@
+"""Corpora in memory: DataFrames, Arrow tables, Datasets, and (text, label) pairs."""
+
 import pickle
 import subprocess
 import sys

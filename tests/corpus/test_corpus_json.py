@@ -1,3 +1,5 @@
+"""JSON Lines files and JSON arrays, read whole or by byte range."""
+
 import gzip
 import json
 

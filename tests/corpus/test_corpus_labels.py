@@ -1,3 +1,5 @@
+"""Which labels are positive, and the checks that refuse a corpus for its labels or rejected rows."""
+
 import pickle
 
 import pytest

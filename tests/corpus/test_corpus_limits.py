@@ -1,3 +1,5 @@
+"""The limits on the length of a text or a record, the size of a JSON array, and nesting."""
+
 import gzip
 import tracemalloc
 

@@ -1,3 +1,5 @@
+"""Telling a list of paths from a list of texts."""
+
 import io
 import itertools
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""Parquet files: types of labels, nested columns, row groups and damage."""
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest

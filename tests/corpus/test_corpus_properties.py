@@ -1,3 +1,5 @@
+"""Property tests: arbitrary rows read back as written, and every row is used or rejected."""
+
 import csv
 import gzip
 import io

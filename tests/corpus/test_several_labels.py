@@ -25,7 +25,7 @@ def built(data, **settings):
 
 
 def counted(data, **settings):
-    """The texts, and the positive ones."""
+    """Return the number of texts, and the number of positive ones."""
     forecast = built(data, dry_run=True, **settings)
     return forecast.texts, forecast.positive
 
@@ -45,7 +45,7 @@ def test_each_way_to_write_several_labels():
     assert counted(frame(toxic + others), positive="toxic") == (12, 6)
 
 
-def test_a_label_that_is_named_whole_is_never_parted():
+def test_a_label_that_is_named_whole_is_never_split():
     labels = ["hate, aimed", '["x", "hate, aimed"]', "rude,ok", "rude, in jest", "ok,spam", "spam", "hate, x"]
     names = {"positive": ["hate, aimed", "rude"], "negative": ["rude, in jest", "ok"]}
     assert counted(frame(labels), **names) == (5, 3)
@@ -58,7 +58,7 @@ def test_class_numbers_and_decimal_commas():
         counted(frame(["1", "1,5", "3", "4,5", "5"]), positive=5)
 
 
-def test_a_spoilt_positive_number_is_not_taken_for_a_negative():
+def test_a_positive_number_with_stray_text_is_not_taken_for_a_negative():
     assert counted(frame(["1", "0", "none", "0?", "[10, 11]", "1?", "about 1"]), positive=1) == (5, 1)
 
 

@@ -1,4 +1,9 @@
-"""Reads corpus files and frames into labelled texts. Internal to the project: none of this is public API."""
+"""Reads corpus files and in-memory tables as labelled texts. None of this is public API.
+
+`open_corpus` checks the input and divides it into parts, each of which a worker can read on its own. A part
+yields a `Row` or a `Rejected` for every row that is not blank. `read_batches` applies a `LabelRule` to the
+rows and counts them in a `Tally`, and `check_tally` refuses a corpus whose counts show that it was misread.
+"""
 
 from causal_ate.corpus.batches import Batch, batches_of, check_contexts, pair_rows, read_batches
 from causal_ate.corpus.labels import LabelRule

@@ -1,4 +1,4 @@
-"""Corpora whose folders' names are their labels."""
+"""Corpora whose folder names hold data: Hive partitions such as `label=1`, and folders of text files."""
 
 import posixpath
 import re
@@ -14,59 +14,69 @@ from causal_ate.corpus.streams import decoded_lines
 from causal_ate.errors import MissingColumnError
 from causal_ate.runtime import storage
 
-# Only the folders right around a file count.
+# A folder called NAME=VALUE. It counts only if nothing but other such folders lies between it and the file.
 _PARTITION = re.compile(r"(?<=/)([^/=]+)=([^/]*)(?=(?:/[^/=]+=[^/]*)*/[^/]*$)")
-_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-_FILES_IN_A_PART = 1000
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_FILES_PER_PART = 1000
 
 
 @dataclass(frozen=True)
 class PartitionPart(Part):
-    """A part of a file under a folder such as `label=1`, whose writer took that column out."""
+    """A part of a file under a folder such as `label=1`, whose writer left that column out of the file."""
 
     inner: Part
-    label: str | None
-    extras: tuple[str | None, ...]  # None for a column that the file has
+    label: str | None  # the label of every row, or None if it does not come from the path
+    extras: tuple[str | None, ...]  # each extra column's value in the path, or None if the file has it
 
     def read(self) -> Iterator[Row | Rejected]:
-        return self.spelt_as(())
+        """Yield the inner part's rows with the values from the file's path filled in, and its rejections."""
+        return self.read_with_class_names(())
 
-    def spelt_as(self, labels: tuple[str, ...]) -> Iterator[Row | Rejected]:
-        for row in self.inner.spelt_as(labels):
+    def read_with_class_names(self, labels: tuple[str, ...]) -> Iterator[Row | Rejected]:
+        """Yield the rows with the path's values filled in, using class names if `labels` does."""
+        for row in self.inner.read_with_class_names(labels):
             if isinstance(row, Row):
-                own = iter(row.extras)
-                extras = (*(next(own) if value is None else value for value in self.extras), *own)
-                row = row._replace(label=row.label if self.label is None else self.label, extras=extras)
+                file_cells = iter(row.extras)
+                extras = [next(file_cells) if value is None else value for value in self.extras]
+                label = row.label if self.label is None else self.label
+                row = row._replace(label=label, extras=(*extras, *file_cells))
             yield row
 
 
 def with_partitions(
     file: str, options: ReadOptions, parts_of: Callable[[ReadOptions], list[Part]]
 ) -> list[Part]:
-    """A column that the file lacks is taken from its path, if that has it."""
-    in_path = {name_key(unquote(name)): unquote(value) for name, value in _PARTITION.findall(file)}
-    if not in_path:
+    """Return the parts of `file`, taking any column that it lacks from a folder such as `label=1`.
+
+    `parts_of` opens the file under the options that it is passed. Each time it reports a missing column that
+    the path has, it is called again without that column. The text never comes from the path.
+    """
+    partitions = {name_key(unquote(name)): unquote(value) for name, value in _PARTITION.findall(file)}
+    if not partitions:
         return parts_of(options)
-    taken: dict[str, str] = {}
+    from_path: dict[str, str] = {}  # the value of each column that the file lacks, by its setting's keyword
     while True:
-        inner = replace(
+        file_options = replace(
             options,
-            label_column=None if LABEL_KEYWORD in taken else options.label_column,
-            label_optional=options.label_optional and name_key(options.label_column or "") not in in_path,
-            extras=tuple(column for column in options.extras if column.keyword not in taken),
+            label_column=None if LABEL_KEYWORD in from_path else options.label_column,
+            label_optional=options.label_optional and name_key(options.label_column or "") not in partitions,
+            extras=tuple(column for column in options.extras if column.keyword not in from_path),
         )
         try:
-            parts = parts_of(inner)
+            parts = parts_of(file_options)
             break
         except MissingColumnError as error:
             name = name_key(dict(options.wanted)[error.keyword])
-            if name not in in_path or error.keyword == options.text_keyword:
+            if name not in partitions or error.keyword == options.text_keyword:
                 raise
-            taken[error.keyword] = "" if in_path[name] == _NO_VALUE else in_path[name]
-    label, extras = taken.get(LABEL_KEYWORD), [taken.get(column.keyword) for column in options.extras]
-    further = {}
+            from_path[error.keyword] = "" if partitions[name] == _NULL_PARTITION else partitions[name]
+    label = from_path.get(LABEL_KEYWORD)
+    extras = [from_path.get(column.keyword) for column in options.extras]
+    other_partitions = {}
     if options.every_column and parts:
-        further = {name: value for name, value in in_path.items() if name not in parts[0].extra_names}
+        other_partitions = {
+            name: value for name, value in partitions.items() if name not in parts[0].extra_names
+        }
     return [
         PartitionPart(
             file,
@@ -74,8 +84,8 @@ def with_partitions(
             part.estimated_bytes,
             part,
             label,
-            (*extras, *further.values()),
-            extra_names=(*further, *part.extra_names),
+            (*extras, *other_partitions.values()),
+            extra_names=(*other_partitions, *part.extra_names),
             notes=part.notes,
         )
         for part in parts
@@ -84,10 +94,13 @@ def with_partitions(
 
 @dataclass(frozen=True)
 class WholeFilesPart(Part):
+    """A group of files, each of which is one text."""
+
     files: tuple[str, ...]
     encoding: str
 
     def read(self) -> Iterator[Row | Rejected]:
+        """Yield a row or a rejection for each file. The label, if one is read, is the folder's name."""
         for file in self.files:
             lines, size = [], 0
             for line in decoded_lines(file, self.encoding):
@@ -99,17 +112,21 @@ class WholeFilesPart(Part):
 
 
 def whole_file_parts(files: Sequence[str], options: ReadOptions) -> list[Part]:
-    """Each file is one text. Files in several folders are labelled by those."""
+    """Group `files` into parts that read each file as one text.
+
+    If labels are wanted and the files lie in several folders, each text's label is its folder's name.
+    """
     labelled = options.label_column is not None and len(set(map(posixpath.dirname, files))) > 1
+    # This is called only for its check: it refuses options that need a column which these files cannot have.
     frame_of_texts("these files", (), replace(options, label_optional=options.label_optional or labelled))
-    groups = (tuple(files[at : at + _FILES_IN_A_PART]) for at in range(0, len(files), _FILES_IN_A_PART))
-    return [
-        WholeFilesPart(
-            own[0], labelled, sum(storage.filesystem(f).size(f) for f in own), own, options.encoding
-        )
-        for own in groups
-    ]
+    parts: list[Part] = []
+    for start in range(0, len(files), _FILES_PER_PART):
+        group = tuple(files[start : start + _FILES_PER_PART])
+        size = sum(storage.filesystem(file).size(file) for file in group)
+        parts.append(WholeFilesPart(group[0], labelled, size, group, options.encoding))
+    return parts
 
 
 def looks_like_whole_files(files: Sequence[str]) -> bool:
+    """Return whether these are several .txt files, which suggests that each file is one text."""
     return len(files) > 1 and all(file.lower().endswith(".txt") for file in files)

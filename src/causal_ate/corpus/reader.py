@@ -9,7 +9,7 @@ from causal_ate.corpus import columnar, folder_labels, streams
 from causal_ate.corpus.columnar import parquet_parts
 from causal_ate.corpus.contexts import with_contexts
 from causal_ate.corpus.delimited import delimited_parts
-from causal_ate.corpus.files import are_paths, expand, format_by_name, listed
+from causal_ate.corpus.files import are_paths, expand, format_by_name, list_items
 from causal_ate.corpus.frames import frame_of, frame_of_texts, frame_parts, refuse_file_options
 from causal_ate.corpus.json_files import json_parts, starts_as_json
 from causal_ate.corpus.options import ReadOptions
@@ -23,22 +23,32 @@ PART_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class Corpus:
+    """A corpus that has been checked and divided into parts, ready for workers to read."""
+
     parts: tuple[Part, ...]
-    files: tuple[str, ...]  # none for data in memory
+    files: tuple[str, ...]  # empty for data in memory
     labelled: bool
     estimated_bytes: int
-    notes: tuple[str, ...] = ()  # for the user
+    notes: tuple[str, ...] = ()  # warnings for the user
 
 
 def open_corpus(
     data: object, options: ReadOptions, part_bytes: int = PART_BYTES, output: str | None = None
 ) -> Corpus:
-    """Opens one path, a list of paths, a pandas, Arrow or Hugging Face table, or an iterable of texts."""
+    """Check a corpus in any accepted form, and divide it into parts.
+
+    Args:
+        data: One path, a list of paths, a pandas, polars, Arrow or Hugging Face table, or an iterable of
+            texts.
+        options: The columns to read, and the layout of the files.
+        part_bytes: The size to aim at for each part, where the format can be divided.
+        output: The run's output folder, whose earlier results are not read as part of the corpus.
+    """
     if isinstance(data, str | os.PathLike):
         return open_files([data], options, part_bytes, output)
     frame = frame_of(data, options)
     if frame is None:
-        items = listed(data)
+        items = list_items(data)
         if are_paths(items):
             return open_files(items, options, part_bytes, output)
         frame = frame_of_texts("the list", items, options)
@@ -55,7 +65,11 @@ def open_files(
     part_bytes: int = PART_BYTES,
     output: str | None = None,
 ) -> Corpus:
-    """Opens files, folders and globs. No string is taken for a text."""
+    """Check the files, folders and globs in `patterns`, and divide them into the parts of a corpus.
+
+    The other parameters are those of `open_corpus`. Unlike that function, this never takes a string for a
+    text.
+    """
     names = [os.fsdecode(pattern) for pattern in patterns]
     files, left_out = expand(names, output)
     parts = with_contexts(_parts_of_all(files, options, part_bytes), options)
@@ -67,20 +81,29 @@ def open_files(
             f"{file_by_labelled[True]} has the column {options.label_column!r}, but "
             f"{file_by_labelled[False]} does not. All files must have the `label_column`, or none."
         )
-    notes = [f"Left out, as no part of the corpus: {some([os.path.basename(file) for file in left_out])}"]
-    notes = [*(notes if left_out else ()), *dict.fromkeys(note for part in parts for note in part.notes)]
+    notes = []
+    if left_out:
+        left_out_names = [os.path.basename(file) for file in left_out]
+        notes.append(f"These files are not corpus data, and were left out: {some(left_out_names)}")
+    notes.extend(dict.fromkeys(note for part in parts for note in part.notes))
     size = sum(part.estimated_bytes for part in parts)
     return Corpus(parts, files, parts[0].labelled, size, tuple(notes))
 
 
 def _parts_of_all(files: Sequence[str], options: ReadOptions, part_bytes: int) -> list[Part]:
+    """Return the parts of all `files`, with any columns that their partition folders supply.
+
+    If the format is "texts", each file is read as one text.
+    """
     if options.format == "texts":
         return folder_labels.whole_file_parts(files, options)
     try:
         return [
             part
             for file in files
-            for part in folder_labels.with_partitions(file, options, partial(_parts, file, part_bytes))
+            for part in folder_labels.with_partitions(
+                file, options, partial(_parts_of_file, file, part_bytes)
+            )
         ]
     except MissingColumnError as error:
         if not folder_labels.looks_like_whole_files(files):
@@ -91,10 +114,11 @@ def _parts_of_all(files: Sequence[str], options: ReadOptions, part_bytes: int) -
         ) from error
 
 
-def _parts(file: str, part_bytes: int, options: ReadOptions) -> list[Part]:
-    format = _format(file, options)
+def _parts_of_file(file: str, part_bytes: int, options: ReadOptions) -> list[Part]:
+    """Detect the format of `file`, and return its parts from that format's reader."""
+    format = _detect_format(file, options)
     if options.sheet is not None and format != "workbook":
-        raise UsageError(f"`sheet` is for a workbook, and {file} is none. Leave it out.")
+        raise UsageError(f"`sheet` is for a workbook, and {file} is not one. Leave it out.")
     if format == "workbook":
         return workbook_parts(file, options, part_bytes)
     if format in (None, "csv", "tsv"):
@@ -106,22 +130,30 @@ def _parts(file: str, part_bytes: int, options: ReadOptions) -> list[Part]:
         )
     if format == "arrow":
         return columnar.arrow_parts(file, options)
-    return (parquet_parts if format == "parquet" else json_parts)(file, options, part_bytes)
+    if format == "parquet":
+        return parquet_parts(file, options, part_bytes)
+    return json_parts(file, options, part_bytes)
 
 
-def _format(file: str, options: ReadOptions) -> str | None:
-    """The file's format, or None for delimited text whose name does not say which kind."""
+def _detect_format(file: str, options: ReadOptions) -> str | None:
+    """Return the format of `file`, or None for delimited text whose name does not say which kind.
+
+    The first bytes of a binary format decide, then the `format` setting, then the file's extension, and last
+    the start of its text.
+    """
     if is_workbook(file):
         return "workbook"
-    # Parquet that compresses its own pages is often named a.parquet.gz.
+    # Do not decompress: a Parquet file that compresses its own pages is often named a.parquet.gz.
     with streams.open_stored(file) as stream:
         start = stream.read(8)
-    if start.startswith((b"PAR1", columnar.FILE_MAGIC, columnar.STREAM_MAGIC)):
-        return "parquet" if start.startswith(b"PAR1") else "arrow"
-    named = options.format or format_by_name(file)
-    if named in ("parquet", "arrow") and (ending := streams.compression_of(file)):
-        raise UsageError(f"{file} is a {named.title()} file inside {ending}. Unpack it.")
-    # Many a web page exports delimited text under Excel's ending.
-    if named in (None, "workbook"):
+    if start.startswith(columnar.PARQUET_MAGIC):
+        return "parquet"
+    if start.startswith((columnar.ARROW_FILE_MAGIC, columnar.ARROW_STREAM_MAGIC)):
+        return "arrow"
+    declared = options.format or format_by_name(file)
+    if declared in ("parquet", "arrow") and (ending := streams.compression_of(file)):
+        raise UsageError(f"{file} is a {declared.title()} file inside {ending}. Unpack it.")
+    # Many web pages export delimited text with an Excel extension.
+    if declared in (None, "workbook"):
         return "json" if options.columns is None and starts_as_json(file, options.encoding) else None
-    return named
+    return declared

@@ -1,4 +1,4 @@
-"""Opening a file as text. Its name says how it is compressed, and the user how it is encoded."""
+"""Opens files as bytes or text. A file's name gives its compression, and the user gives its encoding."""
 
 import bz2
 import gzip
@@ -27,10 +27,14 @@ from causal_ate.errors import UsageError
 from causal_ate.runtime import storage
 
 STANDARD_INPUT = "standard input"
-_USUAL_RATIO = 3
+_TYPICAL_COMPRESSION_RATIO = 3
 
 
-def _only_member(source: IO[bytes]) -> IO[bytes]:
+def _open_only_member(source: IO[bytes]) -> IO[bytes]:
+    """Open the single file in a zip archive, ignoring folders and hidden files.
+
+    Any other number of files raises NotImplementedError, as zipfile does for an archive that it cannot read.
+    """
     archive = zipfile.ZipFile(source)
     # macOS adds a hidden twin of each file.
     names = [name for name in archive.namelist() if not re.search(r"(^|/)(__MACOSX/|\.|$)", name)]
@@ -45,24 +49,29 @@ _OPENERS: dict[str, Callable[[Any], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
     **dict.fromkeys([".zst", ".zstd"], lambda source: pa.CompressedInputStream(source, "zstd")),
-    ".zip": _only_member,
+    ".zip": _open_only_member,
 }
 ENDINGS = tuple(_OPENERS)
 
 
 def compression_of(file: str) -> str | None:
-    """The ending of a compressed file."""
+    """Return the ending that marks `file` as compressed, such as ".gz", or None if it has none."""
     ending = posixpath.splitext(file.lower())[1]
     return ending if ending in _OPENERS else None
 
 
 def estimated_size(file: str) -> int:
-    return int(storage.filesystem(file).size(file)) * (_USUAL_RATIO if compression_of(file) else 1)
+    """Return the file's size in bytes, or a rough guess at its decompressed size if it is compressed."""
+    size = int(storage.filesystem(file).size(file))
+    return size * _TYPICAL_COMPRESSION_RATIO if compression_of(file) else size
 
 
 @contextmanager
 def open_bytes(file: str) -> Iterator[io.BufferedReader]:
-    """The file's content, decompressed. Damage that is met while the block reads it becomes a UsageError."""
+    """Open `file` as a stream of bytes, decompressed if its name says that it is compressed.
+
+    Damage to the compressed data that the `with` block meets becomes a UsageError.
+    """
     with open_stored(file) as source:
         if not (ending := compression_of(file)):
             yield source
@@ -70,10 +79,10 @@ def open_bytes(file: str) -> Iterator[io.BufferedReader]:
         try:
             if not source.peek(1):
                 raise EOFError("the file is empty")
-            with _unpacked(source, file, ending) as content:
+            with _decompressed(source, file, ending) as content:
                 yield content
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-            # A disk's or a network's fault has a number or a class of its own.
+            # A disk or network fault is not damage. It has an errno or an exception class of its own.
             if isinstance(error, OSError) and (error.errno or type(error) not in (OSError, gzip.BadGzipFile)):
                 raise
             raise UsageError(
@@ -83,7 +92,10 @@ def open_bytes(file: str) -> Iterator[io.BufferedReader]:
 
 
 def open_stored(file: str) -> AbstractContextManager[io.BufferedReader]:
-    """The bytes as they are stored. Standard input is left open."""
+    """Open `file` as the bytes that are stored, without decompressing them.
+
+    If `file` is STANDARD_INPUT, that stream is used, and is left open when the `with` block ends.
+    """
     source: Any
     if file == STANDARD_INPUT:
         source = sys.stdin.buffer
@@ -96,7 +108,8 @@ def open_stored(file: str) -> AbstractContextManager[io.BufferedReader]:
     return io.BufferedReader(source)
 
 
-def _unpacked(source: IO[bytes], file: str, ending: str) -> io.BufferedReader:
+def _decompressed(source: IO[bytes], file: str, ending: str) -> io.BufferedReader:
+    """Wrap `source` in the decompressor for `ending`. `file` is its name for messages."""
     try:
         return io.BufferedReader(_OPENERS[ending](source))
     except RuntimeError as error:  # a zip archive with a password, a rare method or several files
@@ -106,12 +119,13 @@ def _unpacked(source: IO[bytes], file: str, ending: str) -> io.BufferedReader:
 
 
 BOM = "\ufeff"
-_NUL = "it has a NUL character"
-# The zero bytes are those of UTF-16 and UTF-32.
+_NUL_CAUSE = "it has a NUL character"
+# This matches a first line that ends in CR without LF. The zero bytes allow for UTF-16 and UTF-32.
 _FIRST_LINE_ENDS_IN_CR = re.compile(rb"[^\r\n]*+\r\0*+[^\n]")
 
 
 def undecodable(file: str, position: str, encoding: str, error: UnicodeError | str) -> UsageError:
+    """Return the error for a file that is not text in `encoding`. `error` is the exception or a cause."""
     cause = f"byte 0x{error.object[error.start]:02x}" if isinstance(error, UnicodeDecodeError) else error
     return UsageError(
         f"{file}, {position}: this is not {encoding} text ({cause}). Save the file as UTF-8, or name its "
@@ -122,6 +136,10 @@ def undecodable(file: str, position: str, encoding: str, error: UnicodeError | s
 
 @contextmanager
 def open_text(file: str, encoding: str) -> Iterator[io.TextIOWrapper]:
+    """Open `file` as a decompressed text stream in `encoding`.
+
+    Lines end at LF, and also at a lone CR if the file's first line does.
+    """
     with open_bytes(file) as stream:
         # A lone CR is part of a text, unless it is how this file ends its lines.
         newline = None if _FIRST_LINE_ENDS_IN_CR.match(stream.peek(1)) else "\n"
@@ -135,7 +153,10 @@ def open_text(file: str, encoding: str) -> Iterator[io.TextIOWrapper]:
 
 
 def decoded_lines(file: str, encoding: str) -> Generator[str]:
-    """The file's lines with their ends, CRLF as LF."""
+    """Yield the lines of `file` with their line ends, with CRLF as LF and no byte-order mark.
+
+    A line that is too long, or is not text in `encoding`, raises a UsageError that gives its number.
+    """
     number = 1
     with open_text(file, encoding) as text:
         try:
@@ -143,9 +164,10 @@ def decoded_lines(file: str, encoding: str) -> Generator[str]:
             while line:
                 if len(line) >= MAX_RECORD_CHARS:
                     raise record_too_long(file, f"line {number}")
-                # UTF-16 often passes for another encoding, but for these. Further down, a text may hold one.
+                # UTF-16 often decodes without error in another encoding, and only its NULs give it away.
+                # Below the first line a real text may hold a NUL, so only a line of nothing else is refused.
                 if (number == 1 and "\0" in line) or not line.strip("\0"):
-                    raise undecodable(file, f"line {number}", encoding, _NUL)
+                    raise undecodable(file, f"line {number}", encoding, _NUL_CAUSE)
                 yield line.replace("\r\n", "\n")
                 number += 1
                 line = text.readline(MAX_RECORD_CHARS + 1)
@@ -157,20 +179,23 @@ def decoded_lines(file: str, encoding: str) -> Generator[str]:
 
 
 def decoded(file: str, content: bytes, encoding: str) -> str:
-    """A whole file that can have no NUL, such as a list or a JSON document."""
+    """Decode `content`, the bytes of a whole list or JSON file, and drop any byte-order mark.
+
+    Such a file never holds a NUL, so one raises a UsageError, as bytes that are invalid in `encoding` do.
+    """
     try:
         text = content.decode(encoding).removeprefix(BOM)
     except UnicodeError as error:
         line = 1 + content.count(b"\n", 0, getattr(error, "start", 0))
         raise undecodable(file, f"line {line}", encoding, error) from error
-    if (place := text.find("\0")) >= 0:
-        line = 1 + text.count("\n", 0, place)
-        raise undecodable(file, f"line {line}", encoding, _NUL)
+    if (nul_index := text.find("\0")) >= 0:
+        line = 1 + text.count("\n", 0, nul_index)
+        raise undecodable(file, f"line {line}", encoding, _NUL_CAUSE)
     return text
 
 
 def read_lines(location: str, encoding: str = "utf-8") -> Iterator[str]:
-    """Every line of a plain file, blank ones too, without its line end. "-" is standard input."""
+    """Yield every line of a plain file without its line end, blank ones too. "-" is standard input."""
     check_encoding(encoding)
     file = STANDARD_INPUT if location == "-" else storage.absolute(location)
     for number, line in enumerate(decoded_lines(file, encoding), 1):
@@ -181,7 +206,10 @@ def read_lines(location: str, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def read_list(location: str, encoding: str) -> list[str]:
-    """The lines of a list of words. `encoding` is the corpus's, so a list that is UTF-8 is read as that."""
+    """Return all the lines of a file that lists words. A `location` of "-" is standard input.
+
+    `encoding` is the corpus's, which the list need not share, so a list that is valid UTF-8 is read as UTF-8.
+    """
     check_encoding(encoding)
     file = STANDARD_INPUT if location == "-" else storage.absolute(location)
     with open_bytes(file) as stream:
@@ -189,6 +217,6 @@ def read_list(location: str, encoding: str) -> list[str]:
     if len(content) > MAX_LIST_BYTES:
         raise UsageError(f"{file} is larger than the limit of 64 MiB for a list. Is it the corpus?")
     with suppress(UnicodeError):
-        if "\0" not in content.decode():  # as it would be in UTF-16
+        if "\0" not in content.decode():  # UTF-16 can be valid UTF-8 too, but has NULs
             encoding = "utf-8"
     return re.split(r"\r\n?|\n", decoded(file, content, encoding))
