@@ -17,7 +17,7 @@ STORED_TABLE = Path(__file__).parents[1] / "data" / "table-v1"
 
 
 def table_of(effects, counts=None, word_rule=3):
-    """A table whose effects are known without error."""
+    """Return a table whose effects are known without error."""
     rows = [
         {"word": word, "n_texts": (counts or {}).get(word, 100), "ate": ate, "ate_low": ate, "ate_high": ate}
         for word, ate in effects.items()
@@ -34,7 +34,7 @@ def byte_level_tokenizer():
 
 @cache
 def byte_fallback_tokenizer():
-    """Llama's kind: "▁" for a space, and a token for each byte of a character that it lacks."""
+    """Return a tokenizer like Llama's: "▁" for a space, and byte tokens for a character that it lacks."""
     merges = [("▁", "i"), ("▁i", "d"), ("i", "o"), ("io", "t"), ("▁", "a"), ("▁a", "s"), ("▁as", "s")]
     entries = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     entries += ["▁", *string.ascii_letters, *"'.,", *map("".join, merges)]
@@ -42,7 +42,7 @@ def byte_fallback_tokenizer():
 
 
 def word_tokenizer(*words):
-    """WordPiece with little but these words. Text ends at [SEP]."""
+    """Return a WordPiece tokenizer with little but these words. Its texts end at [SEP]."""
     entries = ["[UNK]", "[SEP]", *words]
     return transformers.BertTokenizer(
         vocab={entry: n for n, entry in enumerate(entries)},

@@ -1,4 +1,4 @@
-"""Abduction, action and prediction."""
+"""Counterfactual generation: inferring the sampling noise, intervening, and generating again."""
 
 import copy
 import itertools
@@ -68,7 +68,10 @@ def test_the_observed_text_survives_half_precision_and_the_models_own_settings()
 
 
 def exact_distribution(model, prefix, steps, strength=0.0):
-    """Of the text after some tokens, from the model's logits alone. "bad" is the only word with an effect."""
+    """Return the exact distribution of the text after some tokens, from the model's logits alone.
+
+    "bad" is the only word with an effect.
+    """
     penalty = strength * 0.5 * (torch.arange(len(WORDS)) == WORDS.convert_tokens_to_ids("bad"))
     chances = Counter()
     for ids in itertools.product(range(len(WORDS)), repeat=steps):

@@ -48,7 +48,7 @@ TOKENIZERS = {
 
 
 def steering(kind="byte-level", strength=STRENGTH, word_rule=3):
-    """The same processor for the same values, given or by default."""
+    """Return a cached processor, the same one whether the values are passed or left to their defaults."""
     return cached_steering(kind, strength, word_rule)
 
 
@@ -62,7 +62,7 @@ def encode(text, kind="byte-level"):
 
 
 def charges(prompt, tokens, kind="byte-level", strength=STRENGTH, word_rule=3):
-    """What each token loses as `generate` would come to it."""
+    """Return what steering subtracts from each token's logit, step by step as `generate` would call it."""
     processor, zeros = steering(kind, strength, word_rule), torch.zeros(1, len(TOKENIZERS[kind]()))
     processor(torch.zeros(3, 1, dtype=torch.long), zeros.expand(3, -1))  # an unrelated call comes first
     return [

@@ -22,30 +22,43 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `causal-ate counterfactual` to `parser`."""
     writing.add_steering_flags(parser, 0.0)
-    parser.add_argument("prompt", metavar="PROMPT")
+    parser.add_argument("prompt", metavar="PROMPT", help="the prompt that the model continued")
     parser.add_argument(
         "--observed",
         metavar="TEXT",
-        help="what followed the prompt, with its first space (default: sample it without steering)",
+        help="the text that followed the prompt, with its first space (default: sample one without steering)",
     )
     action = parser.add_mutually_exclusive_group()
-    action.add_argument("--new-prompt", metavar="PROMPT", help="had the prompt been this")
     action.add_argument(
-        "--replace", nargs=2, metavar=("WORD", "TEXT"), help="had the first such word been this text"
+        "--new-prompt", metavar="PROMPT", help="show what the model would have written after this prompt"
+    )
+    action.add_argument(
+        "--replace",
+        nargs=2,
+        metavar=("WORD", "TEXT"),
+        help="show what would have followed if the first WORD, in the prompt or else in the observed text, "
+        "had been TEXT",
     )
     parser.add_argument(
-        "-n", "--draws", type=parsed(kinds.COUNT), default=10, metavar="N", help="of the noise (default: 10)"
+        "-n",
+        "--draws",
+        type=parsed(kinds.COUNT),
+        default=10,
+        metavar="N",
+        help="how many counterfactual texts to write, each from its own draw of the noise (default: 10)",
     )
     writing.add_sampling_flags(
         parser,
-        "the limit under which the observed text was written "
+        "the limit on new tokens under which the observed text was written "
         f"(default: its length, or {writing.DEFAULT_NEW_TOKENS} for a sampled one)",
     )
-    add_format_flags(parser, "print a JSON object", csv_too=False)
+    add_format_flags(parser, "print the result as one JSON object", csv_too=False)
 
 
 def run(options: argparse.Namespace) -> None:
+    """Print the counterfactuals of the observed text, which is first sampled if the user gave none."""
     table = writing.open_table(options)
 
     from causal_ate.generation import counterfactual
@@ -75,9 +88,7 @@ def run(options: argparse.Namespace) -> None:
         p=options.norm,
         seed=options.seed,
     )
-    if options.observed and FIRST_RULE.keys(options.prompt + observed) != FIRST_RULE.keys(
-        f"{options.prompt} {observed}"
-    ):
+    if options.observed and _joins_last_word(options.prompt, options.observed):
         tell("--observed joins the prompt's last word. If it begins a new word, start it with a space.")
     if options.json:
         show_json(asdict(result) | {"effect": result.effect, "effect_se": result.effect_se})
@@ -85,10 +96,16 @@ def run(options: argparse.Namespace) -> None:
         _show_result(result)
 
 
+def _joins_last_word(prompt: str, continuation: str) -> bool:
+    """Return whether `continuation` extends the last word of `prompt`, as it does if it lacks its space."""
+    return FIRST_RULE.keys(prompt + continuation) != FIRST_RULE.keys(f"{prompt} {continuation}")
+
+
 def _show_result(result: "Counterfactual") -> None:
+    """Print the observed text, each distinct counterfactual with its count and score, and the mean effect."""
     rows = [["observed", number(result.observed_score), f"[{result.prompt}]{result.observed}"]]
-    for (text, score), times in Counter(zip(result.texts, result.scores, strict=True)).most_common():
-        rows.append([f"{times} of {len(result.texts)}", number(score), f"[{result.new_prompt}]{text}"])
+    for (text, score), count in Counter(zip(result.texts, result.scores, strict=True)).most_common():
+        rows.append([f"{count} of {len(result.texts)}", number(score), f"[{result.new_prompt}]{text}"])
     show_columns(["draws", "score", "text"], rows, "<><")
     show()
     show(f"Mean effect {number(result.effect)}, standard error {number(result.effect_se)}")

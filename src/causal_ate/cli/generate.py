@@ -15,21 +15,25 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `causal-ate generate` to `parser`."""
     writing.add_steering_flags(parser, writing.DEFAULT_STRENGTH)
-    parser.add_argument("prompts", nargs="+", metavar="PROMPT")
+    parser.add_argument("prompts", nargs="+", metavar="PROMPT", help="the texts to continue")
     parser.add_argument(
         "-n",
         "--draws",
         type=parsed(kinds.COUNT),
         default=1,
         metavar="N",
-        help="texts for each prompt (default: 1)",
+        help="how many continuations to sample for each prompt (default: 1)",
     )
-    writing.add_sampling_flags(parser, f"default: {writing.DEFAULT_NEW_TOKENS}")
-    add_format_flags(parser, "print a JSON object on each line", csv_too=False)
+    writing.add_sampling_flags(
+        parser, f"the most tokens in each continuation (default: {writing.DEFAULT_NEW_TOKENS})"
+    )
+    add_format_flags(parser, "print one JSON object for each continuation, a line each", csv_too=False)
 
 
 def run(options: argparse.Namespace) -> None:
+    """Sample steered continuations of each prompt, and print each with the table's score of it."""
     table = writing.open_table(options)
 
     from causal_ate.generation.steering import Steering

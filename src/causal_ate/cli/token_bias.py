@@ -12,13 +12,18 @@ EXAMPLES = "  causal-ate token-bias out --model openai-community/gpt2 --limit 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `causal-ate token-bias` to `parser`."""
     writing.add_steering_flags(parser, writing.DEFAULT_STRENGTH)
     parser.add_argument(
-        "--limit", type=parsed(kinds.COUNT), metavar="N", help="keep the N largest (default: all)"
+        "--limit",
+        type=parsed(kinds.COUNT),
+        metavar="N",
+        help="print only the N tokens with the largest biases (default: all)",
     )
 
 
 def run(options: argparse.Namespace) -> None:
+    """Print the biases as JSON, and say on stderr how many of the table's words they cover."""
     table = Table.load(options.table)
     check_has_effects(table.store)
 
@@ -27,9 +32,10 @@ def run(options: argparse.Namespace) -> None:
 
     tokenizer = open_tokenizer(options.model, options.trust_remote_code)
     biases = token_bias(table, tokenizer, options.strength, options.limit)
-    covered, weighted = count_covered(biases, table, tokenizer)
+    n_covered, n_weighted = count_covered(biases, table, tokenizer)
     show_json(biases)
+    beyond_limit = ", nor does one beyond --limit" if options.limit else ""
     tell(
-        f"{len(biases):,} tokens cover {covered:,} of the {weighted:,} weighted words. "
-        "A word of several tokens gets no bias" + (", nor does one beyond --limit." if options.limit else ".")
+        f"{len(biases):,} tokens cover {n_covered:,} of the {n_weighted:,} words whose effect is reliably "
+        f"above 0. A word of several tokens gets no bias{beyond_limit}."
     )

@@ -1,4 +1,4 @@
-"""The flags that the commands which run a language model share."""
+"""The flags and checks that `generate`, `counterfactual` and `token-bias` share."""
 
 import argparse
 import math
@@ -13,25 +13,28 @@ DEFAULT_NEW_TOKENS = 30
 
 
 def add_steering_flags(parser: argparse.ArgumentParser, strength: float) -> None:
+    """Add the arguments that name the table and the model, and `--strength` with the default `strength`."""
     add = parser.add_argument
-    add("table", metavar="TABLE")
+    add("table", metavar="TABLE", help="the folder of a table of word effects")
     add(
         "--model",
         default=DEFAULT_MODEL,
         metavar="HUB_NAME_OR_FOLDER",
-        help="a causal language model (default: %(default)s)",
+        help="the causal language model to steer (default: %(default)s)",
     )
     add(
         "--strength",
         type=parsed(kinds.FINITE),
         default=strength,
         metavar="X",
-        help="above 0 lowers the attribute, and below 0 raises it (default: %(default)g)",
+        help="how strongly to steer: above 0 avoids the words that raise the classifier's score, and below 0 "
+        "favours them (default: %(default)g)",
     )
     add("--trust-remote-code", action="store_true", help="run code that ships with the model")
 
 
 def add_sampling_flags(parser: argparse.ArgumentParser, length_help: str) -> None:
+    """Add the flags for sampling and scoring texts. `length_help` is the help of `--max-new-tokens`."""
     add = parser.add_argument
     add("--max-new-tokens", type=parsed(kinds.COUNT), metavar="N", help=length_help)
     add(
@@ -39,24 +42,42 @@ def add_sampling_flags(parser: argparse.ArgumentParser, length_help: str) -> Non
         type=parsed(kinds.FINITE),
         default=1.0,
         metavar="X",
-        help="of the sampling (default: 1)",
+        help="the sampling temperature (default: 1)",
     )
     add(
         "--top-p",
         type=parsed(kinds.SHARE),
         default=1.0,
         metavar="X",
-        help="sample from the likeliest tokens that hold this share (default: 1, all)",
+        help="sample only from the likeliest tokens whose probabilities add up to X (default: 1, all tokens)",
     )
-    add("--norm", type=parsed(kinds.NORM), default=math.inf, metavar="P", help="of the scores (default: inf)")
-    add("--seed", type=parsed(kinds.SEED), default=0, metavar="N", help="default: 0")
     add(
-        "--device", type=parsed(kinds.DEVICE), default="auto", help="auto (default), cpu, cuda, cuda:N or mps"
+        "--norm",
+        type=parsed(kinds.NORM),
+        default=math.inf,
+        metavar="P",
+        help="score each text by the P-norm of its words' effects (default: inf, the largest effect)",
+    )
+    add(
+        "--seed",
+        type=parsed(kinds.SEED),
+        default=0,
+        metavar="N",
+        help="the random seed of the sampling (default: 0)",
+    )
+    add(
+        "--device",
+        type=parsed(kinds.DEVICE),
+        default="auto",
+        help="where the model runs: auto (default), cpu, cuda, cuda:N or mps",
     )
 
 
 def open_table(options: argparse.Namespace) -> Table:
-    """The table, once it and the flags are known to be fit for writing, so that no model loads in vain."""
+    """Load the table, and check that it and the sampling flags can be used for generation.
+
+    The checks come before the model is loaded, so that a mistake does not waste a slow load.
+    """
     table = Table.load(options.table)
     check_has_effects(table.store)
 
@@ -65,5 +86,5 @@ def open_table(options: argparse.Namespace) -> Table:
 
     check_sampler(options.temperature, options.top_p)
     if check_strength(options.strength):
-        word_weights(table)
+        word_weights(table)  # this refuses a table that has no word to steer by
     return table

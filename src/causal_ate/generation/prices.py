@@ -1,4 +1,4 @@
-"""What each word of a table weighs in steering, and what a text costs while its last word may still grow."""
+"""The weight of each word of a table, and the price in logits that steering charges for writing it."""
 
 import math
 import re
@@ -15,55 +15,73 @@ from causal_ate.errors import UsageError
 from causal_ate.facade import Table, check_has_effects
 from causal_ate.text.words import WordRule
 
-# Stands for a token that is not text, such as padding. It ends a word, as the end of a text does.
+# This stands for a token that is not text, such as padding. It ends a word, as the end of a text does.
 BREAK = b"\n"
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-_BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
+_BYTE_BY_CHARACTER = {character: byte for byte, character in bytes_to_unicode().items()}
 
 
 def token_pieces(tokenizer: Any) -> tuple[bytes, ...]:
-    """By token id. A piece may hold only part of a character."""
-    return _pieces(tokenizer, len(tokenizer))
+    """Return the bytes that each token adds to a text, indexed by token id.
+
+    A piece may hold only part of a character. A special token's piece is BREAK.
+    """
+    return _cached_pieces(tokenizer, len(tokenizer))
 
 
 def as_text(piece: bytes) -> str:
+    """Decode UTF-8 bytes, with the replacement character for any incomplete or invalid sequence."""
     return piece.decode("utf-8", "replace")
 
 
 @lru_cache(maxsize=2)
-def _pieces(tokenizer: Any, _size: int) -> tuple[bytes, ...]:
+def _cached_pieces(tokenizer: Any, _size: int) -> tuple[bytes, ...]:
+    """Decode every token of the vocabulary to the bytes that it adds to a text, and cache the result.
+
+    `_size` is only part of the cache's key, so that a tokenizer that has gained tokens is decoded again.
+    """
     entries = {token: entry for entry, token in tokenizer.get_vocab().items()}
     special = set(tokenizer.all_special_ids)
     special.update(token for token, added in tokenizer.added_tokens_decoder.items() if added.special)
     ordinary = sorted(entries.keys() - special)
     # Decoders drop the space before a text's first token, so each token is decoded after another.
     anchor = next((token for token in ordinary if entries[token].isalnum()), ordinary[0])
-    lead, *texts = tokenizer.batch_decode(
+    anchor_text, *texts = tokenizer.batch_decode(
         [[anchor], *([anchor, token] for token in ordinary)], clean_up_tokenization_spaces=False
     )
     pieces = [BREAK] * (max(entries) + 1)
     for token, text in zip(ordinary, texts, strict=True):
-        pieces[token] = _raw_bytes(entries[token], text.removeprefix(lead))
+        pieces[token] = _raw_bytes(entries[token], text.removeprefix(anchor_text))
     return tuple(pieces)
 
 
 def _raw_bytes(entry: str, decoded: str) -> bytes:
+    """Return the bytes of a token, from its vocabulary `entry` and its `decoded` text.
+
+    A token that holds part of a character decodes to the replacement character, so its bytes are read from
+    the entry, which is either like <0xE2> or in GPT-2's byte alphabet.
+    """
     if "\ufffd" in decoded:
         if byte := _BYTE_TOKEN.fullmatch(entry):
             return bytes.fromhex(byte[1])
-        if all(character in _BYTE_OF for character in entry):
-            return bytes(_BYTE_OF[character] for character in entry)
+        if all(character in _BYTE_BY_CHARACTER for character in entry):
+            return bytes(_BYTE_BY_CHARACTER[character] for character in entry)
     return decoded.encode()
 
 
 class Weight(NamedTuple):
-    value: float
-    n_texts: int
+    """A word's weight in steering, and how common the word is."""
+
+    value: float  # the lower confidence bound of its ATE, or 0 if that is negative
+    n_texts: int  # the number of the corpus's texts that hold it
 
 
 def word_weights(table: Table) -> dict[str, Weight]:
-    """Every measured word, the harmless ones with a weight of 0."""
+    """Return the steering weight, max(0, `ate_low`), of every word that `table` has measured.
+
+    Harmless words are included, with a weight of 0. If no weight is above 0, a UsageError is raised.
+    """
     if not isinstance(table, Table):
         raise TypeError(f"{table!r} is not a Table. Open its folder with Table.load.")
     check_has_effects(table.store)
@@ -83,13 +101,15 @@ def word_weights(table: Table) -> dict[str, Weight]:
 # therefore a deposit: it is smaller where harmless words start with the same tokens, the rest is due if
 # the word ends there, and it is paid back if the word grows.
 
-# The chance that a word grows into a harmless one that the table has not measured. It bounds a deposit.
-_UNKNOWN_SHARE = 0.001
-_STRONGEST = 1e6
+# The probability that a word grows into a harmless one that the table has not measured. It puts an upper
+# bound on a deposit.
+_UNKNOWN_WORD_SHARE = 0.001
+_MAX_STRENGTH = 1e6
 
 
 def check_strength(strength: float) -> float:
-    if not abs(strength) <= _STRONGEST:
+    """Return `strength`, or raise a UsageError if it is NaN or beyond a million in either direction."""
+    if not abs(strength) <= _MAX_STRENGTH:
         raise UsageError(
             f"A strength of {strength} is out of range. Use a number from -1,000,000 to 1,000,000: "
             "above 0 to lower the attribute, and below 0 to raise it."
@@ -98,51 +118,86 @@ def check_strength(strength: float) -> float:
 
 
 class Prices:
+    """The price of each word and text, which is what steering subtracts from the logits that write it.
+
+    Attributes:
+        rule: The word rule by which the words of a text are found.
+        full_prices: The price of a finished word, strength × weight, by spelling. Words of weight 0 are left
+            out.
+    """
+
     def __init__(self, weights: Mapping[str, Weight], strength: float, rule: WordRule) -> None:
         self._weights, self.rule = weights, rule
-        self.full = {self.spelling(word): strength * value for word, (value, _) in weights.items() if value}
+        self.full_prices = {
+            self.spelling(word): strength * value for word, (value, _) in weights.items() if value
+        }
         # By spelling and whether it starts with a capital, since the two forms are split differently.
         self._deposits: dict[tuple[str, bool], float] = {}
 
     def spelling(self, word: str) -> str:
-        """A key in which a word's spelling is those of its parts joined, even where a part is an accent."""
+        """Return the key of `word` in decomposed Unicode (NFD), which is how prices are looked up.
+
+        In that form a word's spelling is those of its tokens joined, even where a token is only an accent.
+        """
         return unicodedata.normalize("NFD", self.rule.key(word))
 
     def with_deposits(self, tokenizer: Any) -> "Prices":
+        """Compute the deposit that each priced word pays while it may still grow, and return this object.
+
+        A deposit depends on the longer words of the table that `tokenizer` begins with the same tokens. Until
+        this is called, an unfinished word pays its full price.
+        """
         counts = {self.spelling(word): n_texts for word, (_, n_texts) in self._weights.items()}
         for capital in (False, True):
             longer = _longer_words(list(self._weights), capital, tokenizer, self.spelling)
-            for stem, price in self.full.items():
+            for stem, price in self.full_prices.items():
                 if price > 0 and self.rule.is_one_word(stem + "a"):
-                    outcomes = [(counts[word], self.full.get(word, 0.0)) for word in (stem, *longer[stem])]
+                    outcomes = [
+                        (counts[word], self.full_prices.get(word, 0.0)) for word in (stem, *longer[stem])
+                    ]
                     self._deposits[stem, capital] = min(price, _deposit(outcomes))
         return self
 
-    def of_word(self, spelt: str, capital: bool, finished: bool) -> float:
-        price = self.full.get(spelt, 0.0)
-        return price if finished else self._deposits.get((spelt, capital), price)
+    def word_price(self, spelling: str, capital: bool, finished: bool) -> float:
+        """Return the price of a word: its full price if it is `finished`, and otherwise its deposit.
 
-    def of_text(self, text: str) -> float:
+        `spelling` is in the form that the method of that name gives, and `capital` says whether the word
+        starts with a capital letter.
+        """
+        price = self.full_prices.get(spelling, 0.0)
+        return price if finished else self._deposits.get((spelling, capital), price)
+
+    def text_price(self, text: str) -> float:
+        """Return the sum of the prices of the words in `text`. A word at its very end pays only a deposit."""
         return sum(
-            self.of_word(self.spelling(key), text[start].isupper(), finished=end < len(text))
+            self.word_price(self.spelling(key), text[start].isupper(), finished=end < len(text))
             for key, start, end in self.rule.find(text)
         )
 
 
 def _deposit(outcomes: list[tuple[int, float]]) -> float:
-    """The price that lowers the odds as much as these counted words' prices do on average."""
-    kept = sum(count * math.exp(-price) for count, price in outcomes) / sum(count for count, _ in outcomes)
-    return -math.log(max(kept, _UNKNOWN_SHARE))
+    """Return the one price that lowers a stem's odds as much as the words that it may become do on average.
+
+    `outcomes` holds each such word's number of texts and its full price. The result is minus the logarithm of
+    the weighted mean of exp(-price), and is at most -log(_UNKNOWN_WORD_SHARE).
+    """
+    n_texts = sum(count for count, _ in outcomes)
+    odds_ratio = sum(count * math.exp(-price) for count, price in outcomes) / n_texts
+    return -math.log(max(odds_ratio, _UNKNOWN_WORD_SHARE))
 
 
 def _longer_words(
     words: list[str], capital: bool, tokenizer: Any, spelling: Callable[[str], str]
 ) -> defaultdict[str, set[str]]:
-    """For each spelling, the words that the tokenizer writes as that spelling and then more tokens."""
+    """Map each stem to those of `words` that `tokenizer` writes as that stem followed by more tokens.
+
+    The words are tokenised after a space, and capitalised if `capital`. Both the stems and the words of the
+    result are normalised by `spelling`.
+    """
     pieces = token_pieces(tokenizer)
     forms = [f" {word.capitalize() if capital else word}" for word in words]
     longer = defaultdict(set)
     for word, ids in zip(words, tokenizer(forms, add_special_tokens=False)["input_ids"], strict=True):
-        for start in accumulate(pieces[token] for token in ids[:-1]):
-            longer[spelling(as_text(start).strip())].add(spelling(word))
+        for stem in accumulate(pieces[token] for token in ids[:-1]):
+            longer[spelling(as_text(stem).strip())].add(spelling(word))
     return longer
