@@ -12,7 +12,11 @@ EFFECT = 2.0
 
 
 def made_panel(sizes, steps, seed=0, level_gap=0.0, trend_gap=0.0):
-    """`sizes` is the units of each cohort. The gaps set the trained units apart from the controls."""
+    """Return the design and the outcomes of a simulated panel in which training adds EFFECT.
+
+    `sizes` maps each cohort to its number of units. `level_gap` and `trend_gap` set the trained units apart
+    from the controls, by a constant and by an amount for each checkpoint.
+    """
     generator = np.random.default_rng(seed)
     design = Design(np.repeat(list(sizes), list(sizes.values())), np.array(steps))
     units, places = len(design.cohorts), np.arange(len(steps))

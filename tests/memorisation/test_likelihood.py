@@ -1,3 +1,5 @@
+"""The log-likelihood of texts under a checkpoint, and how checkpoints are named, loaded and freed."""
+
 import math
 import re
 import weakref

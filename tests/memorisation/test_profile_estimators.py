@@ -1,3 +1,5 @@
+"""A profile's estimates, bands and test of parallel trends, on simulated panels."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +19,7 @@ def contrast(treated, controls):
 
 
 def test_every_cell_is_its_definition():
-    """With cohorts at a checkpoint, between two, and after the last."""
+    """The panel has cohorts at a checkpoint, between two, and after the last."""
     design, outcomes = made_panel({0: 9, 10: 4, 25: 5, 40: 6, 90: 3}, STEPS)
     cells = estimate(design, outcomes).profile.to_pylist()
     assert len(cells) == 4 * len(STEPS)
@@ -107,7 +109,7 @@ def test_a_gap_in_level_biases_only_the_difference():
     assert abs(found["did"].mean()) < 3 * found["did"].sem()
 
 
-def test_a_gap_in_trend_is_found_and_placed():
+def test_a_gap_in_trend_is_detected_and_located():
     design, outcomes = made_panel({0: 80, 20: 30, 80: 30}, STEPS)
     outcomes[design.cohorts == 80, 2:] += 2
     test = estimate(design, outcomes).parallel_trends
@@ -129,7 +131,9 @@ def test_a_cohort_of_one_has_an_estimate_and_no_error():
     assert cells["did"].notna().all()
     assert cells.loc[10, ["diff_se", "did_se", "did_low"]].isna().all(axis=None)
     assert cells.loc[20].notna().all(axis=None)
-    assert warnings(design) == ["Cohorts of one, with no standard error or band: 1 of 2."]
+    assert warnings(design) == [
+        "A cohort of one unit has no standard error or band. This affects 1 of 2 cohorts."
+    ]
 
 
 def test_outcomes_without_noise_give_the_effect_and_no_false_alarm():

@@ -1,3 +1,5 @@
+"""`causal-ate memorisation` on a ready panel of outcomes."""
+
 import shutil
 
 import matplotlib.image

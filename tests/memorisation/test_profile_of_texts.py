@@ -1,3 +1,5 @@
+"""`causal-ate memorisation` on texts and checkpoints, including reruns that reuse scores."""
+
 import shutil
 
 import pandas as pd
@@ -37,7 +39,7 @@ def finished(tmp_path_factory, training_run):
 
 @pytest.fixture
 def scored(monkeypatch):
-    """The texts of the corpus that a model is given."""
+    """Record the texts of the corpus that a model is asked to score."""
     texts, score = [], LikelihoodModel.score
 
     def counting(self, some):
@@ -76,7 +78,7 @@ def test_the_stored_panel_gives_the_same_profile(tmp_path, finished):
 def test_row_order_small_pieces_and_repeated_bundles_change_nothing(
     tmp_path, monkeypatch, finished, training_run, scored
 ):
-    monkeypatch.setattr(scores, "_SMALLEST_PIECE", 4)
+    monkeypatch.setattr(scores, "_MIN_PIECE_TEXTS", 4)
     arguments = inputs(tmp_path, training_run, ROWS[::-1])
     profile(tmp_path / "out", *arguments, "--", "--direct_runner_bundle_repeat", "1")
     assert_same_profile(tmp_path / "out", finished)

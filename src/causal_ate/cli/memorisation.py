@@ -27,6 +27,7 @@ EXAMPLES = """\
 
 Options after `--` are Beam's own."""
 
+# The flags that apply only to a ready panel, and those that apply only to texts.
 _PANEL_FLAGS = ("--unit", "--step", "--outcome")
 _TEXT_FLAGS = (
     "--text-column",
@@ -36,51 +37,84 @@ _TEXT_FLAGS = (
     "--trust-remote-code",
     "--max-rejected",
 )
-_SHOWN_LAGS = 12
+_MAX_SHOWN_LAGS = 12
+_SIGNIFICANCE_LEVEL = 0.05
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `causal-ate memorisation` to `parser`."""
     add = parser.add_argument
-    add("texts", nargs="*", metavar="TEXTS", help="CSV, TSV, JSON or Parquet files, globs or folders")
-    add("--output", required=True, metavar="DIR", help="the profile's folder")
+    add(
+        "texts",
+        nargs="*",
+        metavar="TEXTS",
+        help="the texts and their cohorts, as CSV, TSV, JSON or Parquet files, globs or folders",
+    )
+    add("--output", required=True, metavar="DIR", help="the folder to write the profile to")
     add(
         "--cohort",
         default="cohort",
         metavar="COL",
-        help="the column with the step of training, 0 or empty for never (default: cohort)",
+        help="the column with the step at which each text was trained on, or 0 or empty if it never was "
+        "(default: cohort)",
     )
     add("--pool", action="store_true", help="join the cohorts that lie between the same two checkpoints")
-    add("--seed", type=parsed(kinds.SEED), default=0, metavar="N", help="of the bootstrap (default: 0)")
-    add("--overwrite", action="store_true", help="replace the profile in DIR, and use its scores again")
+    add(
+        "--seed",
+        type=parsed(kinds.SEED),
+        default=0,
+        metavar="N",
+        help="the random seed of the bootstrap (default: 0)",
+    )
+    add("--overwrite", action="store_true", help="replace the profile in DIR, and reuse its scores")
 
     add = parser.add_argument_group("from texts and checkpoints").add_argument
-    add("--text-column", action=OneColumn, metavar="COL", help="default: text")
+    add("--text-column", action=OneColumn, metavar="COL", help="the column with the texts (default: text)")
     add(
         "--checkpoint",
         action="append",
         metavar="STEPS=MODEL",
-        help="steps as 0,100,200, and a folder or HUB_NAME@REVISION with {step} filled in; repeatable",
+        help="the checkpoints to score with: STEPS is a list such as 0,100,200, and MODEL is a folder or "
+        "HUB_NAME@REVISION in which {step} stands for each step; repeatable",
     )
-    add("--device", type=parsed(kinds.DEVICE), help="auto (default), cpu, cuda, cuda:N or mps")
-    add("--dtype", choices=("float32", "bfloat16", "float16"), help="default: float32")
+    add(
+        "--device",
+        type=parsed(kinds.DEVICE),
+        help="where the checkpoints run: auto (default), cpu, cuda, cuda:N or mps",
+    )
+    add(
+        "--dtype",
+        choices=("float32", "bfloat16", "float16"),
+        help="the precision in which the checkpoints are loaded (default: float32)",
+    )
     add("--trust-remote-code", action="store_true", default=None, help="run code that ships with a model")
 
     add = parser.add_argument_group("from a ready panel").add_argument
-    add("--panel", metavar="FILE", help="a file, glob or folder with one row for each unit and step")
-    add("--unit", action=OneColumn, metavar="COL", help="the column that names the text (default: text_id)")
+    add(
+        "--panel",
+        metavar="FILE",
+        help="outcomes that are already measured: a file, glob or folder with one row for each unit and step",
+    )
+    add(
+        "--unit",
+        action=OneColumn,
+        metavar="COL",
+        help="the column that identifies the unit, such as a text (default: text_id)",
+    )
     add(
         "--step",
         action=OneColumn,
         metavar="COL",
         help="the column with the checkpoint's step (default: step)",
     )
-    add("--outcome", metavar="COL", help="default: log_likelihood")
+    add("--outcome", metavar="COL", help="the column with the outcome (default: log_likelihood)")
 
     add_settings(parser, FileSettings)
 
 
 def run(options: argparse.Namespace) -> None:
-    request = _request(options)
+    """Estimate a memorisation profile from texts or a ready panel, write its folder and print a summary."""
+    request = _build_request(options)
     if request.scoring is None:
         from causal_ate.memorisation.results import profile_of_panel
 
@@ -97,18 +131,20 @@ def run(options: argparse.Namespace) -> None:
     show(f"Profile  {cells}, drawn in {picture}")
 
 
-def _request(options: argparse.Namespace) -> "Request":
+def _build_request(options: argparse.Namespace) -> "Request":
+    """Check the command's flags and convert them to a request, with the defaults filled in."""
     from causal_ate.memorisation.request import Request, Scoring, parse_checkpoints
 
     _check_one_input(options)
 
     def column(flag: str, default: str) -> Column:
-        name = _value(options, flag)
-        return Column(flag.removeprefix("--").replace("-", "_"), default if name is None else name)
+        name = _flag_value(options, flag)
+        return Column(_keyword(flag), default if name is None else name)
 
     cohort = Column("cohort", options.cohort)
     if options.panel is None:
-        inputs, read = tuple(options.texts), _reading(options, column("--text-column", "text"), cohort)
+        inputs = tuple(options.texts)
+        reading = _read_options(options, column("--text-column", "text"), cohort)
         scoring = Scoring(
             checkpoints=parse_checkpoints(options.checkpoint or ()),
             device=options.device or "auto",
@@ -119,15 +155,14 @@ def _request(options: argparse.Namespace) -> "Request":
         )
     else:
         extras = (column("--step", "step"), cohort, column("--outcome", "log_likelihood"))
-        inputs, read, scoring = (
-            (options.panel,),
-            _reading(options, column("--unit", "text_id"), *extras),
-            None,
-        )
-    return Request(inputs, options.output, read, scoring, options.pool, options.seed, options.overwrite)
+        inputs = (options.panel,)
+        reading = _read_options(options, column("--unit", "text_id"), *extras)
+        scoring = None
+    return Request(inputs, options.output, reading, scoring, options.pool, options.seed, options.overwrite)
 
 
 def _check_one_input(options: argparse.Namespace) -> None:
+    """Raise a UsageError unless the input is either texts or a panel, with no flag that is for the other."""
     has_panel = options.panel is not None
     if has_panel and options.texts:
         raise UsageError(
@@ -137,7 +172,7 @@ def _check_one_input(options: argparse.Namespace) -> None:
     if not has_panel and not options.texts:
         raise UsageError("There is no input. Give files of texts with --checkpoint, or a ready --panel FILE.")
     for flag in _TEXT_FLAGS if has_panel else _PANEL_FLAGS:
-        if _value(options, flag) is not None:
+        if _flag_value(options, flag) is not None:
             raise UsageError(
                 f"{flag} is for scoring texts, and a --panel is scored already. Leave it out."
                 if has_panel
@@ -147,16 +182,24 @@ def _check_one_input(options: argparse.Namespace) -> None:
         raise UsageError("A --panel needs no Beam job. Leave out the options after `--`.")
 
 
-def _value(options: argparse.Namespace, flag: str) -> Any:
-    return getattr(options, flag.removeprefix("--").replace("-", "_"))
+def _keyword(flag: str) -> str:
+    """Return the Python name of a flag, such as "text_column" for `--text-column`."""
+    return flag.removeprefix("--").replace("-", "_")
 
 
-def _reading(options: argparse.Namespace, text: Column, *extras: Column) -> ReadOptions:
-    of_files = FileSettings(**keywords(options, FileSettings)).read_options("text", None)
-    return replace(of_files, text_column=text.name, text_keyword=text.keyword, extras=extras)
+def _flag_value(options: argparse.Namespace, flag: str) -> Any:
+    """Return the parsed value of `flag`, which is spelt as on the command line."""
+    return getattr(options, _keyword(flag))
+
+
+def _read_options(options: argparse.Namespace, text: Column, *extras: Column) -> ReadOptions:
+    """Return the options that read the `text` column and the `extras`, and no labels, from the input."""
+    file_options = FileSettings(**keywords(options, FileSettings)).read_options("text", None)
+    return replace(file_options, text_column=text.name, text_keyword=text.keyword, extras=extras)
 
 
 def _show_counts(result: "Result", request: "Request") -> None:
+    """Print the numbers of units, cohorts and skipped rows, and for texts the scores and times too."""
     manifest = result.manifest
     counts = manifest["counts"]
     trained, checkpoints = counts["units"] - counts["controls"], len(manifest["checkpoints"])
@@ -176,31 +219,38 @@ def _show_counts(result: "Result", request: "Request") -> None:
 
 
 def _show_effects(result: "Result") -> None:
+    """Print the test of parallel trends, and a table of the mean effect by checkpoints since training.
+
+    A long table keeps only lag 0, the lags that are powers of two, and the last.
+    """
     if (test := result.estimates.parallel_trends) is None:
-        show("Trends   not tested: no cell before training has a standard error")
+        show("Trends   not tested: no estimate before training has a standard error")
     else:
         verdict = "parallel trends are not rejected"
-        if test.p_value <= 0.05:
+        if test.p_value <= _SIGNIFICANCE_LEVEL:
             verdict = f"NOT parallel, most of all for cohort {test.cohort} at step {test.step}"
-        show(f"Trends   p = {test.p_value:.3g} over {test.cells:,} cells before training: {verdict}")
+        show(f"Trends   {verdict} (p = {test.p_value:.3g}, over {test.cells:,} estimates before training)")
     rows = result.estimates.summary.to_pylist()
-    if len(rows) > _SHOWN_LAGS:
+    if len(rows) > _MAX_SHOWN_LAGS:
         rows = [row for row in rows if row["lag"].bit_count() <= 1 or row is rows[-1]]
     cells = (
         [
             str(row["lag"] or "at training"),
             f"{row['n_units']:,}",
-            _figure(row["did"]),
-            _figure(row["did_se"]),
-            f"{_figure(row['did_low'])} to {_figure(row['did_high'])}",
+            _format_figure(row["did"]),
+            _format_figure(row["did_se"]),
+            f"{_format_figure(row['did_low'])} to {_format_figure(row['did_high'])}",
         ]
         for row in rows
     )
     show()
-    show_columns(["checkpoints since", "trained", "effect", "SE", "95% band"], cells, ">>>>>")
+    show_columns(["checkpoints since training", "trained on", "effect", "SE", "95% band"], cells, ">>>>>")
     show()
 
 
-def _figure(value: float | None) -> str:
-    """An outcome may be of any size, so digits count from its first."""
+def _format_figure(value: float | None) -> str:
+    """Format `value` to four significant digits, or as "-" if it is None.
+
+    Fixed decimals would not do, since an outcome may be on any scale.
+    """
     return "-" if value is None else f"{value:z#.4g}".rstrip(".")

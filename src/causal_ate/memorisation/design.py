@@ -1,4 +1,7 @@
-"""Who was trained on when, and whether that allows an estimate. No outcome is needed to tell."""
+"""The design of a study: which units were trained on when, and whether that allows an estimate.
+
+These checks need no outcomes, so they run before any text is scored.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -11,28 +14,38 @@ from causal_ate.memorisation.cells import NEVER
 Integers = NDArray[np.int64]
 
 # The estimates are made in one process. docs/language-models.md states these limits.
-MAX_PAIRS = 10_000_000
+MAX_PAIRS = 10_000_000  # units × checkpoints
 MAX_STEPS = 1_000
-MAX_CELLS = 1_000_000
+MAX_CELLS = 1_000_000  # cohorts × checkpoints
+# A group with fewer units than this gets a warning that its standard errors may be too small.
 SMALL_GROUP = 30
 
 
 @dataclass(frozen=True)
 class Design:
-    cohorts: Integers  # of each unit
-    steps: Integers  # of the checkpoints, ascending
+    """The step at which each unit was trained on, and the steps at which the checkpoints were saved."""
+
+    cohorts: Integers  # shape (units,), with NEVER for a control
+    steps: Integers  # shape (checkpoints,), ascending
 
     @property
     def trained(self) -> NDArray[np.bool_]:
+        """A mask over the units that is True for those that were trained on, and False for the controls."""
         trained: NDArray[np.bool_] = self.cohorts != NEVER
         return trained
 
     def onsets(self, cohorts: Integers) -> Integers:
-        """The place of the first checkpoint that has seen each cohort. Past the end if none has."""
+        """Return the index of the first checkpoint that has seen each of `cohorts`.
+
+        It is the number of checkpoints for a cohort that was trained on after the last.
+        """
         return np.searchsorted(self.steps, cohorts)
 
     def pooled(self) -> "Design":
-        """With one cohort for all that the same checkpoint saw first, named by its latest step."""
+        """Return the design with the cohorts that the same checkpoint saw first merged into one.
+
+        A merged cohort is named by the latest of its steps.
+        """
         trained = self.cohorts[self.trained]
         latest = np.full(len(self.steps) + 1, np.iinfo(np.int64).min)
         np.maximum.at(latest, self.onsets(trained), trained)
@@ -40,6 +53,7 @@ class Design:
 
 
 def check_size(units: int, steps: int) -> None:
+    """Raise a UsageError if a panel of this many `units` and checkpoint `steps` would pass the limits."""
     if steps > MAX_STEPS:
         raise UsageError(f"There are {steps:,} checkpoints, and the limit is {MAX_STEPS:,}. Use fewer.")
     if units * steps > MAX_PAIRS:
@@ -47,6 +61,7 @@ def check_size(units: int, steps: int) -> None:
 
 
 def too_many_pairs() -> UsageError:
+    """Return the error for a panel of more than MAX_PAIRS outcomes."""
     return UsageError(
         f"The panel would pass the limit of {MAX_PAIRS:,} (text, checkpoint) pairs. "
         "Use a random sample of each cohort, or fewer checkpoints."
@@ -54,7 +69,11 @@ def too_many_pairs() -> UsageError:
 
 
 def settle_design(design: Design, pool: bool) -> Design:
-    """The design to estimate from, once it is known to allow an estimate."""
+    """Check that `design` allows an estimate, and return it, with its cohorts pooled if `pool` is set.
+
+    A UsageError is raised if there are no trained units or no controls, if a cohort has no checkpoint before
+    it, if no checkpoint has seen any cohort, or if there are too many cells without pooling.
+    """
     steps, cohorts = design.steps, np.unique(design.cohorts[design.trained])
     if not len(cohorts):
         raise UsageError(
@@ -67,7 +86,7 @@ def settle_design(design: Design, pool: bool) -> Design:
             "Add rows that were never trained on, with a cohort that is 0 or empty."
         )
     if len(early := cohorts[cohorts <= steps[0]]):
-        others = f" (nor do {len(early) - 1:,} later ones)" * (len(early) > 1)
+        others = f" (nor do {len(early) - 1:,} later ones)" if len(early) > 1 else ""
         raise UsageError(
             f"Cohort {early[0]} has no earlier checkpoint to serve as its base{others}: the first is at step "
             f"{steps[0]}. Add a checkpoint before step {early[0]}, or remove those rows. If they were never "
@@ -89,26 +108,29 @@ def settle_design(design: Design, pool: bool) -> Design:
 
 
 def warnings(design: Design) -> list[str]:
-    """What a reader of this design's profile has to know."""
+    """Return warnings for the user about few controls, small cohorts, and units that no checkpoint saw."""
     cohorts, sizes = np.unique(design.cohorts[design.trained], return_counts=True)
-    controls = int((~design.trained).sum())
+    n_controls = int((~design.trained).sum())
     can_pool = len(set(design.onsets(cohorts))) < len(cohorts)
-    pool = " `pool=True` joins the cohorts between two checkpoints." * can_pool
+    advice = " `pool=True` joins the cohorts between two checkpoints." if can_pool else ""
     notes = []
-    if controls == 1:
+    if n_controls == 1:
         notes.append("There is only one control, so no estimate has a standard error or a band.")
-    elif controls < SMALL_GROUP:
-        notes.append(f"There are only {controls} controls, so standard errors may be too small.")
-    if alone := int((sizes == 1).sum()):
-        notes.append(f"Cohorts of one, with no standard error or band: {alone:,} of {len(sizes):,}.{pool}")
-    if small := int(((sizes > 1) & (sizes < SMALL_GROUP)).sum()):
+    elif n_controls < SMALL_GROUP:
+        notes.append(f"There are only {n_controls} controls, so standard errors may be too small.")
+    if n_single := int((sizes == 1).sum()):
         notes.append(
-            f"Cohorts of under {SMALL_GROUP}, whose standard errors may be too small and which widen every "
-            f"band: {small:,} of {len(sizes):,}.{pool}"
+            "A cohort of one unit has no standard error or band. "
+            f"This affects {n_single:,} of {len(sizes):,} cohorts.{advice}"
         )
-    if late := int((design.cohorts[design.trained] > design.steps[-1]).sum()):
+    if n_small := int(((sizes > 1) & (sizes < SMALL_GROUP)).sum()):
         notes.append(
-            f"Trained on after the last checkpoint, so used only to test parallel trends: {late:,} of "
-            f"{int(sizes.sum()):,}."
+            f"A cohort of under {SMALL_GROUP} units widens every band, and its standard errors may be too "
+            f"small. This affects {n_small:,} of {len(sizes):,} cohorts.{advice}"
+        )
+    if n_late := int((design.cohorts[design.trained] > design.steps[-1]).sum()):
+        notes.append(
+            "A unit that was trained on after the last checkpoint is used only to test parallel trends. "
+            f"This affects {n_late:,} of {int(sizes.sum()):,} trained units."
         )
     return notes

@@ -1,4 +1,4 @@
-"""The picture of a profile: its heat map, and the effect at training and by time since."""
+"""Draws a profile: its heat map, the effect at training, and the effect by time since training."""
 
 import io
 from typing import Any
@@ -17,27 +17,33 @@ from causal_ate.memorisation.estimators import Estimates
 
 _RED = "#b2182b"
 # Past this many points, bars would merge.
-_MOST_BARS = 40
-SIGNATURE = "causal-ate memorisation"  # in the file, by which a later run knows that it may replace it
+_MAX_BARS = 40
+# This goes into the PNG's metadata, by which a later run knows that it may replace the file.
+SIGNATURE = "causal-ate memorisation"
 
 
-def picture(estimates: Estimates, effect_label: str) -> bytes:
-    """A PNG. `effect_label` is ours, never a user's text, which matplotlib would read as mathematics."""
+def draw_profile(estimates: Estimates, effect_label: str) -> bytes:
+    """Draw the profile's heat map and two plots of its effects, and return them as the bytes of one PNG.
+
+    `effect_label` labels the effect's axes. It must never be a user's text, which matplotlib could read as
+    mathematics.
+    """
     with mpl.rc_context():
         mpl.rcdefaults()  # a user's style may call for LaTeX
         figure = Figure(figsize=(11, 5.5), dpi=110, layout="constrained")
         axes = figure.subplot_mosaic([["map", "at"], ["map", "since"]], width_ratios=[3, 2])
-        _heat_map(axes["map"], estimates.profile, effect_label)
-        _with_band(axes["at"], estimates.profile.filter(pc.field("lag") == 0), "cohort")
+        _draw_heat_map(axes["map"], estimates.profile, effect_label)
+        _draw_effect_with_band(axes["at"], estimates.profile.filter(pc.field("lag") == 0), "cohort")
         axes["at"].set(title="At training, with the 95% band", xlabel="Cohort", ylabel=effect_label)
-        _with_band(axes["since"], estimates.summary, "lag")
+        _draw_effect_with_band(axes["since"], estimates.summary, "lag")
         axes["since"].set(title="Mean of cohorts", xlabel="Checkpoints since training", ylabel=effect_label)
         stream = io.BytesIO()
         figure.savefig(stream, format="png", metadata={"Software": SIGNATURE})
     return stream.getvalue()
 
 
-def _heat_map(axes: Axes, profile: pa.Table, effect_label: str) -> None:
+def _draw_heat_map(axes: Axes, profile: pa.Table, effect_label: str) -> None:
+    """Draw `did` by cohort and checkpoint on `axes`, with a stepped line where training happens."""
     cohorts, steps = (np.unique(profile[name].to_numpy()) for name in ("cohort", "step"))
     effects, lags = (profile[name].to_numpy().reshape(len(cohorts), -1) for name in ("did", "lag"))
     limit = np.nanmax(abs(effects)) or 1.0
@@ -52,28 +58,32 @@ def _heat_map(axes: Axes, profile: pa.Table, effect_label: str) -> None:
         xlim=(-0.5, len(steps) - 0.5),
         ylim=(len(cohorts) - 0.5, -0.5),
     )
-    _label_places(axes.xaxis, steps, most=70 // (2 + len(str(steps[-1]))))
-    _label_places(axes.yaxis, cohorts, most=20)
+    _label_ticks(axes.xaxis, steps, max_ticks=70 // (2 + len(str(steps[-1]))))
+    _label_ticks(axes.yaxis, cohorts, max_ticks=20)
     axes.figure.colorbar(image, ax=axes, label=effect_label)
 
 
-def _label_places(axis: Axis, values: Integers, most: int) -> None:
-    """Cells are of one size however the steps are spaced, so ticks give their values."""
-    axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1))
+def _label_ticks(axis: Axis, values: Integers, max_ticks: int) -> None:
+    """Give `axis` about `max_ticks` ticks at most, each labelled with the entry of `values` at its index.
+
+    The heat map's cells are all of one size however the steps are spaced, so its coordinates are indices.
+    """
+    axis.set_major_locator(MaxNLocator(max_ticks, integer=True, min_n_ticks=1))
     axis.set_major_formatter(
-        FuncFormatter(lambda place, _: str(values[int(place)]) if 0 <= place < len(values) else "")
+        FuncFormatter(lambda index, _: str(values[int(index)]) if 0 <= index < len(values) else "")
     )
 
 
-def _with_band(axes: Axes, rows: pa.Table, across: str) -> None:
-    places: Any = rows[across].to_numpy()
+def _draw_effect_with_band(axes: Axes, rows: pa.Table, x_column: str) -> None:
+    """Plot `did` against the column `x_column` of `rows`, with its band as error bars or a shaded area."""
+    x_values: Any = rows[x_column].to_numpy()
     effect, low, high = (rows[name].to_numpy() for name in ("did", "did_low", "did_high"))
     axes.axhline(0, color="0.5", linewidth=0.8)
-    if len(rows) <= _MOST_BARS:
-        axes.vlines(places, low, high, color=_RED, alpha=0.5)
-        axes.plot(places, effect, "o", color=_RED, markersize=4)
+    if len(rows) <= _MAX_BARS:
+        axes.vlines(x_values, low, high, color=_RED, alpha=0.5)
+        axes.plot(x_values, effect, "o", color=_RED, markersize=4)
     else:
-        axes.fill_between(places, low, high, color=_RED, alpha=0.2, linewidth=0)
-        axes.plot(places, effect, color=_RED, linewidth=1)
+        axes.fill_between(x_values, low, high, color=_RED, alpha=0.2, linewidth=0)
+        axes.plot(x_values, effect, color=_RED, linewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.ticklabel_format(axis="x", useOffset=False)

@@ -1,4 +1,4 @@
-"""What `causal-ate memorisation` is asked to do."""
+"""The settings of one run of `causal-ate memorisation`, and the parsing of its checkpoints."""
 
 import os
 import re
@@ -17,14 +17,18 @@ _EXAMPLE = "as in 0,100,200=run/checkpoint-{step} or 1000=EleutherAI/pythia-70m@
 
 
 class NamedCheckpoint(NamedTuple):
+    """A checkpoint as the user named it, before it is resolved to a model's files."""
+
     step: int
     name: str  # a folder or a hub name
-    revision: str | None
+    revision: str | None  # a hub model's branch, tag or commit, if the user gave one
 
 
 @dataclass(frozen=True)
 class Scoring:
-    checkpoints: tuple[NamedCheckpoint, ...]  # by step
+    """The checkpoints that score the texts, and how and where they run."""
+
+    checkpoints: tuple[NamedCheckpoint, ...]  # sorted by step
     device: str = "auto"
     dtype: str = "float32"
     trust_remote_code: bool = False
@@ -34,33 +38,41 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Request:
-    inputs: tuple[str, ...]
+    """The inputs, output and settings of one memorisation profile."""
+
+    inputs: tuple[str, ...]  # files, folders or globs
     output: str
     reading: ReadOptions
     scoring: Scoring | None = None  # None if the inputs are a ready panel
-    pool: bool = False
+    pool: bool = False  # whether to merge the cohorts that lie between the same two checkpoints
     seed: int = 0
     overwrite: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The settings that the manifest records: the columns' names, `pool`, `seed` and any `dtype`."""
         columns = dict(self.reading.wanted)
         precision = {"dtype": self.scoring.dtype} if self.scoring else {}
         return columns | precision | {"pool": self.pool, "seed": self.seed}
 
 
 def parse_checkpoints(values: Sequence[str]) -> tuple[NamedCheckpoint, ...]:
-    """From values of `checkpoint`: STEPS=MODEL, where MODEL may hold {step} and end in @REVISION."""
-    checkpoints = sorted((found for value in values for found in _parse(value)), key=lambda each: each.step)
+    """Parse the values of the `checkpoint` setting, and return the checkpoints sorted by step.
+
+    Each value is STEPS=MODEL, where MODEL may hold {step} and may end in @REVISION. A step or a model that
+    comes twice raises a UsageError, as do fewer than two checkpoints.
+    """
+    checkpoints = [checkpoint for value in values for checkpoint in _parse_value(value)]
+    checkpoints.sort(key=lambda checkpoint: checkpoint.step)
     for first, second in pairwise(checkpoints):
         if first.step == second.step:
             raise UsageError(
                 f"`checkpoint` has a duplicate step, {first.step}: {first.name} and {second.name}. "
                 "Give each step once."
             )
-    steps: dict[tuple[str, str | None], int] = {}
+    step_by_model: dict[tuple[str, str | None], int] = {}
     for step, name, revision in checkpoints:
-        if (earlier := steps.setdefault((name.rstrip("/"), revision), step)) != step:
+        if (earlier := step_by_model.setdefault((name.rstrip("/"), revision), step)) != step:
             raise UsageError(
                 f"`checkpoint` gives {name} for both step {earlier} and step {step}. "
                 f"Give each step its own model, {_EXAMPLE}."
@@ -73,16 +85,18 @@ def parse_checkpoints(values: Sequence[str]) -> tuple[NamedCheckpoint, ...]:
     return tuple(checkpoints)
 
 
-def _parse(value: str) -> list[NamedCheckpoint]:
+def _parse_value(value: str) -> list[NamedCheckpoint]:
+    """Parse one STEPS=MODEL value into a checkpoint for each step, with {step} filled in."""
     steps, _, model = value.partition("=")
     if not _STEPS.fullmatch(steps) or not model.strip():
         raise UsageError(f"`checkpoint` {value[:200]!r} is not STEPS=MODEL. Write it {_EXAMPLE}.")
     # The step goes in as it was typed, so 0100 finds checkpoint-0100.
-    return [_named(int(step), model.replace("{step}", step.strip())) for step in steps.split(",")]
+    return [_named_checkpoint(int(step), model.replace("{step}", step.strip())) for step in steps.split(",")]
 
 
-def _named(step: int, model: str) -> NamedCheckpoint:
-    # The shell leaves a ~ after STEPS= alone.
+def _named_checkpoint(step: int, model: str) -> NamedCheckpoint:
+    """Return the checkpoint at `step` for `model`, a folder or a hub name with an optional @REVISION."""
+    # The shell does not expand a ~ that follows STEPS=.
     model = os.path.expanduser(model)
     if not storage.is_local(model) or os.path.isdir(model):
         return NamedCheckpoint(step, model, None)

@@ -1,4 +1,4 @@
-"""Estimates a profile and puts it in its folder."""
+"""Estimates a profile, and writes it to its output folder."""
 
 import hashlib
 import time
@@ -16,7 +16,7 @@ from causal_ate.memorisation import estimators
 from causal_ate.memorisation.design import Design, settle_design, warnings
 from causal_ate.memorisation.estimators import Estimates, estimate
 from causal_ate.memorisation.panel_files import read_panel
-from causal_ate.memorisation.plot import SIGNATURE, picture
+from causal_ate.memorisation.plot import SIGNATURE, draw_profile
 from causal_ate.memorisation.request import Request
 from causal_ate.memorisation.scores import results_of
 from causal_ate.runtime import storage
@@ -27,11 +27,17 @@ from causal_ate.table.table_format import AnyManifest, all_shards
 
 
 class Result(NamedTuple):
+    """A finished profile: the manifest that was written, and the estimates."""
+
     manifest: AnyManifest
     estimates: Estimates
 
 
 def profile_of_panel(request: Request, note: Callable[[str], None]) -> Result:
+    """Read the ready panel that `request` names, estimate its profile, and write the output folder.
+
+    `note` is called with each warning for the user.
+    """
     corpus = open_files(request.inputs, request.reading, output=request.output)
     workspace = Workspace(storage.absolute(request.output))
     with claimed(workspace, request, corpus):
@@ -51,28 +57,32 @@ def profile_of_panel(request: Request, note: Callable[[str], None]) -> Result:
 
 @contextmanager
 def claimed(workspace: Workspace, request: Request, corpus: Corpus) -> Iterator[None]:
-    """Checks the output folder, and holds it for the block."""
+    """Check that the output folder may be written, and lock it against other runs for the `with` block."""
     output = workspace.output
 
-    def is_ours(manifest: AnyManifest) -> bool:
+    def is_same_request(manifest: AnyManifest) -> bool:
         return (manifest["settings"], manifest["input"]) == (request.settings, {"files": list(corpus.files)})
 
     publishing.check_inputs(output, [], corpus.files)
-    publishing.check_output(output, [], request.overwrite, is_ours, publishing.PROFILE)
+    publishing.check_output(output, [], request.overwrite, is_same_request, publishing.PROFILE)
     check_replaceable(
         storage.join(output, profile_format.PICTURE), "a profile's picture", partial(_is_our_picture, output)
     )
     with publishing.claimed(workspace):
-        # Again, since another run may have finished just before the claim.
-        publishing.check_output(output, [], request.overwrite, is_ours, publishing.PROFILE)
+        # Check again, since another run may have finished just before the claim.
+        publishing.check_output(output, [], request.overwrite, is_same_request, publishing.PROFILE)
         yield
 
 
 def _is_our_picture(output: str, content: bytes) -> bool:
-    """The first release signed no picture, and a run that is cut short lists none."""
+    """Return whether a run of this command wrote the picture `content` in `output`, so it may be replaced.
+
+    Either its signature or its hash in the manifest shows that. Both are needed: the first release signed no
+    picture, and a run that was cut short lists none in a manifest.
+    """
     manifest = profile_format.manifest_or_none(output)
-    listed = [shard["sha256"] for shard in all_shards(manifest)] if manifest else []
-    return SIGNATURE.encode() in content or hashlib.sha256(content).hexdigest() in listed
+    listed_hashes = [shard["sha256"] for shard in all_shards(manifest)] if manifest else []
+    return SIGNATURE.encode() in content or hashlib.sha256(content).hexdigest() in listed_hashes
 
 
 def publish_profile(
@@ -84,14 +94,24 @@ def publish_profile(
     facts: AnyManifest,
     staged: Sequence[Staged] = (),
 ) -> Result:
-    """`facts` has the checkpoints, and the counts and timings so far. `staged` is the other files."""
+    """Estimate the profile, and write its tables, picture and manifest to the output folder.
+
+    Args:
+        request: The run's settings.
+        corpus: The input, whose files the manifest lists.
+        workspace: The output folder, which the caller has claimed.
+        design: The checked design.
+        outcomes: The outcomes, of shape (units, checkpoints).
+        facts: Entries for the manifest: at least "checkpoints", and the "counts" and "timings" so far.
+        staged: Other files to publish with the profile, such as the panel's shards.
+    """
     started = time.monotonic()
     estimates = estimate(design, outcomes, request.seed)
     label = "Effect on log-likelihood (nats)" if request.scoring else "Effect on the outcome"
     files = [
         workspace.stage("profile", "00000", estimates.profile),
         workspace.stage("summary", "00000", estimates.summary),
-        workspace.stage_file(profile_format.PICTURE, picture(estimates, label)),
+        workspace.stage_file(profile_format.PICTURE, draw_profile(estimates, label)),
         *staged,
     ]
     counts = {
@@ -116,9 +136,9 @@ def publish_profile(
             "draws": estimators.DRAWS,
             "critical_values": estimates.critical_values,
         },
-        "parallel_trends": trends and trends._asdict(),
+        "parallel_trends": None if trends is None else trends._asdict(),
     }
-    scored = (each["fingerprint"] for each in facts["checkpoints"] if "fingerprint" in each)
-    pieces = [results_of(workspace).of_piece(fingerprint) for fingerprint in scored]
+    fingerprints = (entry["fingerprint"] for entry in facts["checkpoints"] if "fingerprint" in entry)
+    pieces = [results_of(workspace).of_piece(fingerprint) for fingerprint in fingerprints]
     publishing.publish(workspace, {workspace.output: manifest}, files, pieces)
     return Result(manifest, estimates)

@@ -1,4 +1,4 @@
-"""Which texts each checkpoint has scored, which it still has to, and its shard of the panel."""
+"""Tracks the texts that each checkpoint has scored, divides the rest into work, and builds the panel."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,19 +21,22 @@ from causal_ate.runtime.workspace import Workspace
 from causal_ate.table import profile_format, table_format
 from causal_ate.table.table_format import AnyManifest
 
-# Of the definition of a text's log-likelihood. A new one keeps old scores from being used.
+# The version of the definition of a text's log-likelihood. Raising it keeps old scores from being reused.
 SCORE_VERSION = 1
 SCORES = pa.schema(
     {"text_id": pa.binary(), "log_likelihood": pa.float64(), "tokens": pa.int64(), "windowed": pa.bool_()}
 )
 
-# Enough pieces to keep a cluster busy, each with enough texts to be worth loading a checkpoint for.
-_PIECES = 64
-_SMALLEST_PIECE = 1_024
+# There should be enough pieces to keep a cluster busy, each with enough texts to be worth loading a
+# checkpoint for.
+_TARGET_PIECES = 64
+_MIN_PIECE_TEXTS = 1_024
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint that has been resolved to an exact model, with the precision in which it scores."""
+
     step: int
     model: ModelRef
     dtype: str
@@ -42,12 +45,18 @@ class Checkpoint:
 
     @property
     def fingerprint(self) -> str:
-        """Of all that decides a text's score. A folder may move, and be given another step."""
+        """A hash of everything that decides a text's score under this checkpoint.
+
+        The name and the step are left out, since a folder may move or be given another step.
+        """
         return fingerprint([self.model.revision, self.model.trust_remote_code, self.dtype, SCORE_VERSION])
 
 
 class Piece(NamedTuple):
-    """The texts of share `number` of `shares` that a checkpoint has not scored."""
+    """A unit of scoring work: the texts that a checkpoint has not yet scored, in one share of all texts.
+
+    The texts are dealt into `shares` equal shares, and `number` is the 0-based index of this one.
+    """
 
     checkpoint: Checkpoint
     number: int
@@ -55,21 +64,24 @@ class Piece(NamedTuple):
 
 
 def published_shards(manifest: AnyManifest | None) -> dict[str, Shard]:
-    """A profile's panel shards, by the fingerprint of their checkpoint."""
+    """Return the panel shards that a profile's `manifest` lists, by their checkpoint's fingerprint."""
     if manifest is None:
         return {}
     shards = {shard["path"]: shard for shard in table_format.side_shards(manifest, "panel")}
-    scored = (each for each in manifest["checkpoints"] if each.get("shard") in shards)
-    return {each["fingerprint"]: shards[each["shard"]] for each in scored}
+    scored = (entry for entry in manifest["checkpoints"] if entry.get("shard") in shards)
+    return {entry["fingerprint"]: shards[entry["shard"]] for entry in scored}
 
 
 def results_of(workspace: Workspace) -> Results:
-    """A piece for each checkpoint, named by its fingerprint."""
+    """Return the workspace's store of computed scores, which files them by their checkpoint's fingerprint."""
     return workspace.results(profile_format.KIND)
 
 
 def known_scores(workspace: Workspace, checkpoint: Checkpoint) -> pa.Table:
-    """From a run that finished and from any that did not. A text may come twice."""
+    """Return all the scores that `checkpoint` already has, as a table with the columns of SCORES.
+
+    They come from unfinished runs and from the published profile, so a text may occur twice.
+    """
     tables = list(results_of(workspace).stored(checkpoint.fingerprint, SCORES))
     if checkpoint.published:
         with suppress(TableError):  # damaged, so its texts are scored again
@@ -80,13 +92,18 @@ def known_scores(workspace: Workspace, checkpoint: Checkpoint) -> pa.Table:
 
 
 def unscored(texts: pa.Table, known: pa.Table) -> pa.Table:
+    """Return the rows of `texts` whose "text_id" is not among the `known` scores."""
     return texts.filter(pc.invert(pc.is_in(texts["text_id"], known["text_id"].combine_chunks())))
 
 
 def cut_pieces(checkpoints: Sequence[Checkpoint], pending: Sequence[int]) -> list[Piece]:
-    """`pending` is the number of texts that each checkpoint lacks."""
-    size = max(sum(pending) / _PIECES, _SMALLEST_PIECE)
-    counts = [max(1, math.floor(texts / size)) if texts else 0 for texts in pending]
+    """Divide the scoring that is left into pieces, with more for a checkpoint that has more to do.
+
+    `pending` holds the number of texts that each of `checkpoints` has not scored. One with none gets no
+    piece.
+    """
+    size = max(sum(pending) / _TARGET_PIECES, _MIN_PIECE_TEXTS)
+    counts = [max(1, math.floor(n_texts / size)) if n_texts else 0 for n_texts in pending]
     return [
         Piece(checkpoint, number, count)
         for checkpoint, count in zip(checkpoints, counts, strict=True)
@@ -97,21 +114,27 @@ def cut_pieces(checkpoints: Sequence[Checkpoint], pending: Sequence[int]) -> lis
 def texts_of(
     piece: Piece, buckets: Iterable[pa.Table], workspace: Workspace
 ) -> Iterator[list[tuple[bytes, str]]]:
-    """A bucket at a time. A runner that repeats the piece finds what the last attempt finished."""
+    """Yield the id and text of everything that `piece` still has to score, as one list for each bucket.
+
+    Stored scores are read first, so a runner that repeats the piece skips what the last attempt finished.
+    """
     known = known_scores(workspace, piece.checkpoint)
     for bucket, texts in enumerate(buckets):
-        share = np.arange(bucket, bucket + len(texts)) % piece.shares == piece.number
-        texts = unscored(texts.filter(share), known)
+        in_share = np.arange(bucket, bucket + len(texts)) % piece.shares == piece.number
+        texts = unscored(texts.filter(in_share), known)
         yield list(zip(texts["text_id"].to_pylist(), texts["text"].to_pylist(), strict=True))
 
 
 def panel_shard(units: pa.Table, workspace: Workspace, checkpoint: Checkpoint) -> pa.Table:
-    """One row for each text, in the order of `units`."""
+    """Return one checkpoint's part of the panel: each text's id, cohort, step and score.
+
+    The rows are in the order of `units`, and the columns are those of `profile_format.PANEL`.
+    """
     scores = aligned(known_scores(workspace, checkpoint), "text_id", units["text_id"])
-    if missing := scores["log_likelihood"].null_count:
-        raise RuntimeError(f"The scores of {missing} texts at step {checkpoint.step} are missing.")
+    if n_missing := scores["log_likelihood"].null_count:
+        raise RuntimeError(f"The scores of {n_missing} texts at step {checkpoint.step} are missing.")
     columns = [
-        [identity.hex() for identity in units["text_id"].to_pylist()],
+        [text_id.hex() for text_id in units["text_id"].to_pylist()],
         units["cohort"].fill_null(NEVER),
         np.full(len(units), checkpoint.step),
         *scores.columns[1:],
