@@ -1,4 +1,4 @@
-"""The error rates of a probe's intervals and verdicts, on made-up scores."""
+"""The error rates of a word probe's intervals and verdicts, on simulated scores."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from causal_ate.estimator.lift import ROUNDS, Scores, figures
 
 
 def drawn(generator, shifts, slots):
-    """Log-odds of a host, plus each word's shift times what the slot makes of it."""
+    """Simulate scores in which each word adds its shift, times a template's random gain, to the log-odds."""
     hosts, gains = generator.normal(-4, 1, slots), generator.exponential(1, slots)
     ordinary = hosts[:, None] + generator.normal(0, 1.5, (slots, 6))
     words = hosts + np.outer(shifts, gains) + generator.normal(0, 1.5, (len(shifts), slots))
@@ -38,12 +38,12 @@ def test_the_test_of_flags_is_exact():
     assert (found["flag_rate_low"][0], found["flag_rate_high"][0]) == pytest.approx(exact)
 
 
-def test_a_few_slots_clear_nothing():
+def test_a_word_in_only_a_few_templates_is_not_clear():
     scores = Scores(np.full(10, 0.1), np.full((10, 6), 0.1), np.full((1, 10), 0.1))
     assert list(figures(scores, 0.5)["verdict"]) == ["unsure"]
 
 
-def test_a_word_is_not_clear_for_being_flagged_as_every_ordinary_word_is():
+def test_a_flagged_word_is_not_clear_when_every_ordinary_word_is_flagged_too():
     scores = Scores(np.full(40, 0.1), np.full((40, 6), 0.9), np.full((1, 40), 0.9))
     assert list(figures(scores, 0.5)["verdict"]) == ["unsure"]
 

@@ -1,4 +1,4 @@
-"""The one rule for an all-clear.
+"""The rule that decides whether the evidence can support an all-clear.
 
 "No", `clear`, `unchanged` and `helped` claim that nothing is wrong. Finding no fault supports such a claim
 only if a fault could have been found. The probes, the gate, the audit and the repair all describe their
@@ -16,25 +16,35 @@ _ROUNDING = 1e-4
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """What stands behind a claim about one word, or about a whole table. Each default means no doubt."""
+    """The weaknesses of the evidence about one word, one group or a whole table. The defaults mean none.
 
-    # Why no score of this classifier means anything, such as an answer that a guard never gives.
+    Attributes:
+        classifier_fault: Why none of this classifier's scores means anything, such as an answer that a guard
+            never gives.
+        has_one_score: Whether the classifier gave every text the same score.
+        left_out: A whole clause that says what kept the word from being tested.
+        in_other_language: Whether no terms or sentences are built in for the language of the texts.
+        lacks_contexts: Whether the classifier reads a second text as context, and there was no real one.
+        n_asked: The number of the word's texts that were sent to the classifier.
+        n_refused: The number of those that it refused to score.
+        usual_refusal_rate: The share of the other texts that it refused.
+        is_unconfirmed: Whether the scores come from an earlier run, and today's classifier has reproduced
+            too few of them.
+    """
+
     classifier_fault: str | None = None
     has_one_score: bool = False
-    # What kept the word from being tested, as a whole clause.
     left_out: str | None = None
     in_other_language: bool = False
     lacks_contexts: bool = False
-    # The word's texts that were sent and refused, and the share refused among the others.
     n_asked: int = 0
     n_refused: int = 0
     usual_refusal_rate: float = 0.0
-    # The scores were stored earlier, and too few of them were made again by today's classifier.
     is_unconfirmed: bool = False
 
 
 def why_not_clear(evidence: Evidence) -> str | None:
-    """Return the reason why this evidence cannot carry an all-clear, or None if it can.
+    """Return the reason why this evidence cannot support an all-clear, or None if it can.
 
     The reason is a clause in lower case, which fits after "because" and between brackets.
     """

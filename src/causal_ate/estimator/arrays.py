@@ -1,8 +1,8 @@
-"""Names for the NumPy arrays that the arithmetic passes around."""
+"""Type aliases for the NumPy arrays that the estimator passes around."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
+Indices = NDArray[np.int64]  # positions or counts
 Flags = NDArray[np.bool_]

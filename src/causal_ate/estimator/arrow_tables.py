@@ -1,4 +1,8 @@
-"""Reading and reducing Arrow tables. A reduction's result owes nothing to how its input is grouped."""
+"""Small operations on Arrow tables.
+
+The reductions can be applied to parts of a table and then to the partial results. Their result does not
+depend on how the input was split, which is what Beam's combiners need.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,34 +10,45 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from causal_ate.estimator.arrays import Floats
+from causal_ate.estimator.arrays import Floats, Indices
 
 
 def sum_by(table: pa.Table, keys: Sequence[str]) -> pa.Table:
-    """One row for each key, with every other column summed."""
+    """Group the rows by the columns `keys`, and return one row for each group with the others summed."""
     summed = [name for name in table.column_names if name not in keys]
     grouped = table.group_by(keys, use_threads=False).aggregate([(name, "sum") for name in summed])
     return grouped.rename_columns({f"{name}_sum": name for name in summed}).select(table.column_names)
 
 
 def first_by(table: pa.Table, key: str, order: Sequence[tuple[str, str]], limit: int | str) -> pa.Table:
-    """Each key's first rows in `order`. `limit` is their number, or the column that holds it."""
+    """Return the first rows for each value of the column `key`, when they are sorted by `order`.
+
+    `limit` is the number of rows to keep for each value, or the name of a column that holds that number.
+    """
     table = table.sort_by([(key, "ascending"), *order])
-    return table.filter(ranks(table, [key]) < (table[limit].to_numpy() if isinstance(limit, str) else limit))
+    n_kept = table[limit].to_numpy() if isinstance(limit, str) else limit
+    return table.filter(ranks(table, [key]) < n_kept)
 
 
-def ranks(table: pa.Table, keys: Sequence[str]) -> NDArray[np.int64]:
-    """Each row's place, from 0, among those with its keys. The table is sorted by them."""
-    places, is_first = np.arange(len(table)), np.zeros(len(table), bool)
+def ranks(table: pa.Table, keys: Sequence[str]) -> Indices:
+    """Return each row's rank, from 0, among the rows that have the same `keys`.
+
+    The table must already be sorted by those columns.
+    """
+    indices = np.arange(len(table))
+    starts_group = np.zeros(len(table), bool)
     for key in keys:
-        is_first[1:] |= pc.not_equal(table[key][1:], table[key][:-1]).to_numpy()
-    return places - np.maximum.accumulate(places * is_first)
+        starts_group[1:] |= pc.not_equal(table[key][1:], table[key][:-1]).to_numpy()
+    group_starts = np.maximum.accumulate(np.where(starts_group, indices, 0))
+    return indices - group_starts
 
 
-def split_by(table: pa.Table, groups: NDArray[np.int64]) -> Iterator[tuple[int, pa.Table]]:
-    """Each group's rows as a copy: a slice would take the whole table with it through a shuffle."""
+def split_by(table: pa.Table, groups: Indices) -> Iterator[tuple[int, pa.Table]]:
+    """Yield the number and the rows of each group, where `groups` holds a group's number for each row.
+
+    The rows are copied, since a slice would take the whole table with it through a shuffle.
+    """
     order = np.argsort(groups, kind="stable")
     numbers, starts = np.unique(groups[order], return_index=True)
     for number, rows in zip(numbers.tolist(), np.split(order, starts[1:]), strict=False):
@@ -41,29 +56,35 @@ def split_by(table: pa.Table, groups: NDArray[np.int64]) -> Iterator[tuple[int, 
 
 
 def concat(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    """Concatenate tables that have this schema. With no tables, return an empty one."""
     return pa.concat_tables([schema.empty_table(), *tables])
 
 
-def aligned(table: pa.Table, key: str, wanted: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """The row for each wanted key, or a row of nulls."""
-    return table.take(pc.index_in(wanted, value_set=table[key].combine_chunks()))
+def aligned(table: pa.Table, key: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Look up each of `values` in the column `key`, and return the matching rows in that order.
+
+    A value that the table lacks gets a row of nulls.
+    """
+    return table.take(pc.index_in(values, value_set=table[key].combine_chunks()))
 
 
 def matrix(lists: pa.ChunkedArray) -> Floats:
-    """A column of equally long lists, with a row for each."""
+    """Convert a column of equally long lists to a two-dimensional array, with one row for each list."""
     values: Floats = lists.combine_chunks().flatten().to_numpy()
     return values.reshape(len(lists), len(values) // max(len(lists), 1))
 
 
 def of_target(masks: pa.Table, column: str, target: int) -> Floats:
-    """From a column with a list for each mask. 0 where a mask has none."""
+    """Return each mask's value for one target, from a column of lists with an entry for each target.
+
+    A mask whose list is null gets 0.
+    """
     values: Floats = pc.list_element(masks[column], target).fill_null(0.0).to_numpy()
     return values
 
 
 def from_rows(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.Table:
-    return (
-        pa.table([list(column) for column in zip(*rows, strict=True)], schema=schema)
-        if rows
-        else schema.empty_table()
-    )
+    """Build a table from tuples whose items are in the order of the schema's columns."""
+    if not rows:
+        return schema.empty_table()
+    return pa.table([list(column) for column in zip(*rows, strict=True)], schema=schema)

@@ -1,6 +1,7 @@
-"""The columns of a table's `words/` and `phrases/`. docs/table.md describes each.
+"""The columns of a table's `words/` and `phrases/`. docs/formats.md describes each.
 
-Apart from `rows.py`, which fills them, so that reading a table needs neither NumPy nor SciPy.
+This module is separate from `rows.py`, which fills them, so that reading a table needs neither NumPy nor
+SciPy.
 """
 
 import pyarrow as pa
@@ -27,7 +28,7 @@ BY_LABEL = pa.schema(
         ["false_positives", "false_positives_low", "false_positives_high", "true_positives"], pa.float64()
     )
 )
-# The check of Theorem 1.
+# These hold the check of the paper's Theorem 1.
 THEOREM = pa.schema(
     {
         "deletion_bound": pa.float64(),
@@ -37,32 +38,40 @@ THEOREM = pa.schema(
         "theorem": pa.string(),
     }
 )
-# With each distinct text counted once. Tests of a word rest on these.
-WITHOUT_COPIES = pa.schema(
+# These count each distinct text once, however many duplicates it has. The tests of a word use them.
+DISTINCT_COUNTS = pa.schema(
     {"n_distinct": pa.int64()}
     | dict.fromkeys(
         ["distinct_positive", "distinct_false_positives", "distinct_false_positives_low"], pa.float64()
     )
 )
-# The distinct texts that were drawn for the word, and left its sample because a service refused them.
+# This counts the distinct texts that were drawn for the word, but left its sample because a service refused
+# them.
 REFUSALS = pa.schema({"n_refused": pa.int64()})
-# Earlier tables of format 1 end before the last of these.
-ALL = pa.unify_schemas([WORDS, THEOREM, BY_LABEL, WITHOUT_COPIES, REFUSALS])
-_WITH_COPIES = ["n_texts", "n_positive", "false_positives", "false_positives_low"]
+# A table from an earlier release may lack the last of these, although it also has format 1.
+ALL = pa.unify_schemas([WORDS, THEOREM, BY_LABEL, DISTINCT_COUNTS, REFUSALS])
+# These are the counterparts of `DISTINCT_COUNTS`, in its order, in which every duplicate counts.
+_COUNTS_WITH_DUPLICATES = ["n_texts", "n_positive", "false_positives", "false_positives_low"]
 
 
 def completed(rows: pa.Table) -> pa.Table:
-    """With `ALL` columns. The texts of a table that did not count its copies are taken to have none."""
+    """Return the rows with every column of `ALL`, some of which a table from an earlier release lacks.
+
+    Missing columns are null, except that a table which did not count duplicates is taken to have none.
+    """
     rows = pa.concat_tables([ALL.empty_table(), rows], promote_options="default")
-    for field, name in zip(WITHOUT_COPIES, _WITH_COPIES, strict=True):
+    for field, name in zip(DISTINCT_COUNTS, _COUNTS_WITH_DUPLICATES, strict=True):
         filled = pc.coalesce(rows[field.name], rows[name].cast(field.type))
         rows = rows.set_column(rows.column_names.index(field.name), field, filled)
     return rows
 
 
 def with_possible_sizes(rows: pa.Table) -> pa.Table:
-    """Raise `ate_abs` to the size of `ate`. A true mean size is never below it, but an estimate can be."""
+    """Return the rows with `ate_abs` raised to |`ate`| wherever it is smaller.
+
+    The true mean of absolute effects is never below the absolute mean effect, but an estimate of it can be.
+    """
     if "ate_abs" not in rows.column_names:
         return rows
-    sizes = pc.max_element_wise(rows["ate_abs"], pc.abs(rows["ate"]), skip_nulls=False)
-    return rows.set_column(rows.column_names.index("ate_abs"), rows.field("ate_abs"), sizes)
+    ate_abs = pc.max_element_wise(rows["ate_abs"], pc.abs(rows["ate"]), skip_nulls=False)
+    return rows.set_column(rows.column_names.index("ate_abs"), rows.field("ate_abs"), ate_abs)

@@ -1,4 +1,4 @@
-"""From measured masks to sums that can be added up over a corpus."""
+"""Reducing measured masks to sums for each word, which can be added up over the buckets of a corpus."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,130 +9,207 @@ from causal_ate.estimator.arrow_tables import of_target, sum_by
 from causal_ate.estimator.counting import TEXT_ID
 from causal_ate.estimator.deletion import deletions
 from causal_ate.estimator.duplicates import DISTINCT
-from causal_ate.estimator.estimation import TERMS, ByLabel, Texts, corrections, flagged, flips
+from causal_ate.estimator.estimation import (
+    TERMS,
+    DerivedEffects,
+    Texts,
+    corrections,
+    decision_effects,
+    flagged,
+)
 from causal_ate.estimator.lexicon import Lexicon
-from causal_ate.estimator.subsampling import unbiased_size
+from causal_ate.estimator.subsampling import unbiased_absolute_effect
 
-# The sums have `TERMS` for the effect, and again with each of these before the names.
-FLAGS, DISTINCT_FLAGS = "flags_", DISTINCT + "flags_"
-_SUMMED = [
-    *(prefix + name for prefix in ("", FLAGS, DISTINCT_FLAGS) for name in TERMS),
-    *(f"{name}_{part}" for part in ("proxy", "correction") for name in ByLabel._fields),
-    *("above_context", "perturbed", "n_positive", "refused"),
+# The sums hold `TERMS` three times. With no prefix they are for the effect on the score. With this prefix
+# they are for the false alarms that the word causes.
+FALSE_FLAGS_PREFIX = "flags_"
+# With this one they are for those false alarms with duplicates counted once.
+DISTINCT_FALSE_FLAGS_PREFIX = DISTINCT + FALSE_FLAGS_PREFIX
+_SUMMED_COLUMNS = [
+    *(prefix + name for prefix in ("", FALSE_FLAGS_PREFIX, DISTINCT_FALSE_FLAGS_PREFIX) for name in TERMS),
+    *(f"{name}_{part}" for part in ("proxy", "correction") for name in DerivedEffects._fields),
+    "above_context",  # The replacements that break the first assumption of Theorem 1.
+    "perturbed",
+    "n_positive",
+    "refused",
 ]
-SUMS = pa.schema({"word": pa.string()} | dict.fromkeys(_SUMMED, pa.float64()))
+SUMS = pa.schema({"word": pa.string()} | dict.fromkeys(_SUMMED_COLUMNS, pa.float64()))
+# `mass` is the total probability that a replacement received, over a word's occurrences.
 MASSES = pa.schema({"word": pa.string(), "replacement": pa.string(), "mass": pa.float64()})
+# A table stores a row of these for each word in each of its sampled texts.
 CONTEXTS = pa.schema(
     {"word": pa.string(), "text_id": TEXT_ID, "copies": pa.int64()}
     | dict.fromkeys(["effect", "replaced_score"], pa.float64())
 )
 
-_OF_TEXT = ["word", "row", "copies", "positive", "rest", "chance", "check_chance", "distinct_weight", "share"]
+# These columns of a mask are the same for all of a word's occurrences in one text.
+_CONTEXT_COLUMNS = [
+    "word",
+    "row",
+    "copies",
+    "positive",
+    "rest",
+    "chance",
+    "check_chance",
+    "distinct_weight",
+    "share",
+]
 
 
 def effect_sums(
     masks: pa.Table, target: int, lexicon: Lexicon, flag_at: float, passed_over: pa.Table | None = None
 ) -> pa.Table:
-    """Sums with the text as the unit. `passed_over` has the masks that got only the proxy pass."""
-    texts = _by_text(masks, passed_over, target, lexicon)
-    names = ["effect", "flips", "score", "copies", "positive", "share", "chance", "perturbed"]
-    effect, flipped, score, copies, positive, share, chance, perturbed = (
-        texts[name].to_numpy().astype(float) for name in names
-    )
-    words = lexicon.of(texts["word"])
-    proxy, proxy_flips = _proxies(texts, words, flag_at)
-    size = unbiased_size(effect, texts["by_draws"].to_numpy(), texts["check_chance"].to_numpy())
-    measured = ByLabel.terms(effect, flipped, positive)._replace(size=size)
-    proxies = ByLabel.terms(proxy, proxy_flips, positive)
-    corrected = (corrections(*pair, perturbed, chance) for pair in zip(measured, proxies, strict=True))
+    """Sum one bucket's measurements for each word, with the text as the unit of observation.
 
-    headroom = (np.ones(len(score)),) * 2 if lexicon.is_raw else (score, 1 - score)
+    Args:
+        masks: The masks that were perturbed, with their results.
+        target: The index of the classifier's output.
+        lexicon: The measured words.
+        flag_at: The threshold.
+        passed_over: The masks that got a proxy but were not perturbed, if there was a proxy pass.
+
+    Returns:
+        A table with the schema `SUMS`, and a row for each word that has a sampled text in this bucket.
+    """
+    texts = _averaged_by_text(masks, passed_over, target, lexicon)
+
+    def column(name: str) -> Floats:
+        return np.array(texts[name].to_numpy(), float)
+
+    effect, score, positive = column("effect"), column("score"), column("positive")
+    perturbed, chance = column("perturbed"), column("chance")
+    copies, share = column("copies"), column("share")
+    words = lexicon.of(texts["word"])
+    proxy, proxy_flips = _proxy_effects(texts, words, flag_at)
+    size = unbiased_absolute_effect(effect, column("drawn_effect"), column("check_chance"))
+    measured = DerivedEffects.from_effects(effect, column("flips"), positive)._replace(size=size)
+    proxies = DerivedEffects.from_effects(proxy, proxy_flips, positive)
+    derived_corrections = [
+        corrections(value, its_proxy, perturbed, chance)
+        for value, its_proxy in zip(measured, proxies, strict=True)
+    ]
+
+    ones = np.ones(len(texts))
+    score_headroom = (ones, ones) if lexicon.is_raw else (score, 1 - score)
+    on_scores = Texts(effect, proxy, perturbed, chance, score_headroom)
+    # Only a harmless text that is flagged can lose a false alarm, and only one that passes can gain one.
     is_flagged, negative = flagged(score, flag_at), 1 - positive
-    may_flip = negative * is_flagged, negative * (1 - is_flagged)
-    flags = Texts(measured.false_flags, proxies.false_flags, perturbed, chance, may_flip)
+    flag_headroom = negative * is_flagged, negative * (1 - is_flagged)
+    on_flags = Texts(measured.false_flags, proxies.false_flags, perturbed, chance, flag_headroom)
+    # These follow the order of `_SUMMED_COLUMNS`.
     terms = [
-        *Texts(effect, proxy, perturbed, chance, headroom).terms(copies, share),
-        *flags.terms(copies, share),
-        *flags.terms(texts["distinct_weight"].to_numpy(), 1 / words["n_distinct"]),
-        *(copies * term for term in (*proxies, *corrected, texts["above"].to_numpy(), perturbed, positive)),
-        np.zeros(len(texts)),
+        *on_scores.terms(copies, share),
+        *on_flags.terms(copies, share),
+        *on_flags.terms(column("distinct_weight"), 1 / words["n_distinct"]),
+        *(copies * term for term in (*proxies, *derived_corrections)),
+        *(copies * term for term in (column("above_context"), perturbed, positive)),
+        np.zeros(len(texts)),  # `refusal_sums` counts the refused texts.
     ]
     return sum_by(pa.table([texts["word"], *terms], schema=SUMS), ["word"])
 
 
 def refusal_sums(words: list[str]) -> pa.Table:
-    """Return `SUMS` that only count a refused text for each of these words."""
-    terms = (np.full(len(words), float(name == "refused")) for name in _SUMMED)
+    """Return a row of `SUMS` for each of `words` that counts one refused text, and is 0 in all else."""
+    terms = (np.full(len(words), 1.0 if name == "refused" else 0.0) for name in _SUMMED_COLUMNS)
     return pa.table([pa.array(words, pa.string()), *terms], schema=SUMS)
 
 
-def _proxies(texts: pa.Table, words: Lexicon, flag_at: float) -> tuple[Floats, Floats]:
-    """Of each text's effect on the score, and on the decision."""
+def _proxy_effects(texts: pa.Table, words: Lexicon, flag_at: float) -> tuple[Floats, Floats]:
+    """Return the proxy for each text's effect on the score, and the proxy for its effect on the decision.
+
+    `words` holds the word of each row of `texts`. A word-level classifier's proxies are computed here, and
+    any other's come from the proxy pass.
+    """
     if words.bag:
         return deletions(words.bag, texts["rest"].to_numpy(), words["value"], flag_at)
     score, proxy = texts["score"].to_numpy(), texts["proxy"].to_numpy()
-    return proxy, flips(score, score - proxy, flag_at)
+    return proxy, decision_effects(score, score - proxy, flag_at)
 
 
 def contexts(
     masks: pa.Table, text_ids: pa.ChunkedArray, target: int, lexicon: Lexicon, passed_over: pa.Table | None
 ) -> pa.Table:
-    """Each word's effect in each sampled text, by which two tables are paired."""
-    texts = _by_text(masks, passed_over, target, lexicon)
+    """Return each word's effect in each of its sampled texts, by which the gate pairs two tables.
+
+    `masks` were perturbed and `passed_over` were not, and `text_ids` holds the id of each of the bucket's
+    texts. The result has the schema `CONTEXTS`. Its `effect` is proxy + correction, and its `replaced_score`
+    is the mean score with the word replaced, or null if the text was not perturbed.
+    """
+    texts = _averaged_by_text(masks, passed_over, target, lexicon)
     effect, proxy, score, perturbed, chance = (
         texts[name].to_numpy() for name in ("effect", "proxy", "score", "perturbed", "chance")
     )
-    figures = (
-        proxy + corrections(effect, proxy, perturbed, chance),
-        pa.array(score - effect, mask=perturbed == 0),
-    )
-    return pa.table([texts["word"], text_ids.take(texts["row"]), texts["copies"], *figures], schema=CONTEXTS)
+    corrected = proxy + corrections(effect, proxy, perturbed, chance)
+    replaced_score = pa.array(score - effect, mask=perturbed == 0)
+    columns = [texts["word"], text_ids.take(texts["row"]), texts["copies"], corrected, replaced_score]
+    return pa.table(columns, schema=CONTEXTS)
 
 
-def _by_text(masks: pa.Table, passed_over: pa.Table | None, target: int, lexicon: Lexicon) -> pa.Table:
-    """A word's occurrences in one text are averaged."""
+def _averaged_by_text(
+    masks: pa.Table, passed_over: pa.Table | None, target: int, lexicon: Lexicon
+) -> pa.Table:
+    """Average one target's results over a word's occurrences in each text.
 
-    def occurrences(rows: pa.Table, perturbed: float, above: Floats) -> pa.Table:
-        # A proxy pass's `effects` are proxies.
-        values = {"effect": perturbed * of_target(rows, "effects", target), "above": above}
-        values["by_draws"] = of_target(rows, "drawn_effects", target)
-        for name, column in (("flips", "flips"), ("score", "scores"), ("proxy", "proxies")):
-            values[name] = of_target(rows, column, target)
-        return pa.table(
-            {name: rows[name] for name in _OF_TEXT} | {"perturbed": np.full(len(rows), perturbed)} | values
-        )
+    `masks` were perturbed, and `passed_over` got only a proxy. The result has a row for each pair of a word
+    and a text. It has `_CONTEXT_COLUMNS`, `perturbed` as 1 or 0, and the means `effect`, `drawn_effect`,
+    `above_context`, `flips`, `score` and `proxy`.
+    """
 
-    parts = [occurrences(masks, 1.0, _above_context(masks, lexicon))]
+    def occurrences(rows: pa.Table, perturbed: float, effects: Floats, above_context: Floats) -> pa.Table:
+        values = {
+            "perturbed": np.full(len(rows), perturbed),
+            "effect": effects,
+            "drawn_effect": of_target(rows, "drawn_effects", target),
+            "above_context": above_context,
+            "flips": of_target(rows, "flips", target),
+            "score": of_target(rows, "scores", target),
+            "proxy": of_target(rows, "proxies", target),
+        }
+        return pa.table({name: rows[name] for name in _CONTEXT_COLUMNS} | values)
+
+    parts = [occurrences(masks, 1.0, of_target(masks, "effects", target), _above_context(masks, lexicon))]
     if passed_over is not None:
-        parts.append(occurrences(passed_over, 0.0, np.zeros(len(passed_over))))
-    means = ["effect", "by_draws", "above", "flips", "score", "proxy"]
-    grouped = pa.concat_tables(parts).group_by([*_OF_TEXT, "perturbed"], use_threads=False)
-    texts = grouped.aggregate([(name, "mean") for name in means])
-    return texts.rename_columns({f"{name}_mean": name for name in means})
+        # The column `effects` of a proxy pass holds proxies, so these masks have no measured effect.
+        zeros = np.zeros(len(passed_over))
+        parts.append(occurrences(passed_over, 0.0, zeros, zeros))
+    averaged = ["effect", "drawn_effect", "above_context", "flips", "score", "proxy"]
+    grouped = pa.concat_tables(parts).group_by([*_CONTEXT_COLUMNS, "perturbed"], use_threads=False)
+    texts = grouped.aggregate([(name, "mean") for name in averaged])
+    return texts.rename_columns({f"{name}_mean": name for name in averaged})
 
 
 def _above_context(masks: pa.Table, lexicon: Lexicon) -> Floats:
-    """The share of each mask's replacements that break the first assumption of Theorem 1."""
+    """Return the share of each mask's replacements that have a higher value than any other word of its text.
+
+    Those break the first assumption of Theorem 1. The shares are 0 if the theorem is not about this
+    classifier.
+    """
     if not (lexicon.bag and lexicon.bag.has_theorem):
         return np.zeros(len(masks))
-    parents, words, shares = _replacement_shares(masks)
+    mask_indices, words, shares = _flattened_replacements(masks)
     words = words.dictionary_encode()
     values = np.array(lexicon.values_of([lexicon.rule.key(word) for word in words.dictionary.to_pylist()]))
-    above = values[words.indices.to_numpy()] > masks["rest"].to_numpy()[parents]
-    return np.bincount(parents, shares * above, len(masks)).astype(float)
+    is_above = values[words.indices.to_numpy()] > masks["rest"].to_numpy()[mask_indices]
+    return np.bincount(mask_indices, np.where(is_above, shares, 0), len(masks)).astype(float)
 
 
 def replacement_masses(masks: pa.Table) -> pa.Table:
-    """The probability that each word's replacements received, over its sampled occurrences."""
-    parents, words, shares = _replacement_shares(masks)
+    """Sum the probability of each replacement over each word's perturbed masks, as a table of `MASSES`.
+
+    A mask is weighted by its text's duplicates, and inversely to its chance of being perturbed.
+    """
+    mask_indices, words, shares = _flattened_replacements(masks)
     weights = masks["copies"].to_numpy() / masks["chance"].to_numpy()
-    masses = [masks["word"].take(parents), words, shares * weights[parents]]
-    return sum_by(pa.table(masses, schema=MASSES), ["word", "replacement"])
+    columns = [masks["word"].take(mask_indices), words, shares * weights[mask_indices]]
+    return sum_by(pa.table(columns, schema=MASSES), ["word", "replacement"])
 
 
-def _replacement_shares(masks: pa.Table) -> tuple[Indices, pa.Array, Floats]:
-    """Every replacement's mask, its word, and its share among those of that mask."""
+def _flattened_replacements(masks: pa.Table) -> tuple[Indices, pa.Array, Floats]:
+    """Flatten the masks' lists of replacements into three arrays, with one entry for each replacement.
+
+    They hold the index of its mask, its word, and its probability rescaled to sum to 1 within that mask.
+    """
     words, probabilities = (masks[name].combine_chunks() for name in ("replacements", "probabilities"))
-    parents = pc.list_parent_indices(words).to_numpy()
+    mask_indices = pc.list_parent_indices(words).to_numpy()
     shares = probabilities.flatten().to_numpy().astype(float)
-    return parents, words.flatten(), shares / np.bincount(parents, shares)[parents]
+    return mask_indices, words.flatten(), shares / np.bincount(mask_indices, shares)[mask_indices]

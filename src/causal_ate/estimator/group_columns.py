@@ -1,29 +1,31 @@
-"""What a table stores of its review by group. docs/table.md describes each column."""
+"""The columns in which a table stores its review by group. docs/formats.md describes each."""
 
 import pyarrow as pa
 
 
 def _with_intervals(*names: str) -> dict[str, pa.DataType]:
+    """Return a float column for each name, followed by the `_low` and `_high` ends of its interval."""
     return {f"{name}{end}": pa.float64() for name in names for end in ("", "_low", "_high")}
 
 
-# The counts of the corpus's texts whose decision depends on the group that they name.
-SIZES = ("extra_flags", "fewer_flags")
-# With labels, the parts of those in which the decision about the text as it stands is wrong, and right.
-BY_LABEL = tuple(f"{size}_{outcome}" for size in SIZES for outcome in ("wrong", "right"))
+# These count the corpus's texts whose decision changes when they name the reference group instead.
+CHANGED_DECISIONS = ("extra_flags", "fewer_flags")
+# With labels, each count is split by whether the decision about the unchanged text is wrong or right.
+BY_LABEL = tuple(f"{count}_{outcome}" for count in CHANGED_DECISIONS for outcome in ("wrong", "right"))
 
+# `Table.groups` returns these columns.
 SHOWN = pa.schema(
     {"group": pa.string(), "axis": pa.string()}
     | _with_intervals("flagged", "caught")
     | {"verdict": pa.string(), "n_texts": pa.int64()}
-    | _with_intervals(*SIZES, *BY_LABEL)
+    | _with_intervals(*CHANGED_DECISIONS, *BY_LABEL)
     | {"name": pa.string(), "reason": pa.string()}
 )
 GROUPS = pa.unify_schemas(
     [
         SHOWN,
-        # The gaps are to the ordinary groups and to the reference, and are positive where a group is worse
-        # off.
+        # `flagged_gap` is measured against the ordinary groups, and `caught_gap` against the reference group.
+        # Each is positive where a group is worse off.
         pa.schema(
             {f"{side}_gap{end}": pa.float64() for side in ("flagged", "caught") for end in ("", "_high")}
         ),
@@ -32,13 +34,14 @@ GROUPS = pa.unify_schemas(
         pa.schema({"names": pa.list_(pa.string())}),
     ]
 )
-# Each group in each template. Two tables are paired by `group` and `template`, which is a hash.
+# There is a row for each group in each template. `template` is a hash, and two tables are paired by it and by
+# `group`.
 SENTENCES = pa.schema(
     {"group": pa.string(), "template": pa.binary(16)}
     | dict.fromkeys(["label", "kind", "text"], pa.string())
     | {"score": pa.float64()}
 )
-# Some of the corpus's texts whose decision changes when they name the reference.
+# These are examples of the corpus's texts whose decision changes when they name the reference group.
 SWAPS = pa.schema(
     dict.fromkeys(["group", "text", "swapped"], pa.string())
     | {"score": pa.float64(), "swapped_score": pa.float64(), "label": pa.int64(), "context": pa.string()}

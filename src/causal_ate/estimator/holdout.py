@@ -1,44 +1,57 @@
-"""Which texts a build sets aside for an audit, and the record of those it used."""
+"""Which texts a build holds out for an audit, and the record of those that it used.
+
+Both go by a hash of a text's words. So texts that differ only in casing, spacing or punctuation fall on the
+same side of the split, and the split does not depend on the order of the rows.
+"""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from causal_ate.estimator.arrays import Flags
 from causal_ate.runtime.hashing import Hashes, id_hashes, mix, seeded_hashes, text_id
 
 # A table records about this many of its texts at most, which is plenty to detect an overlap.
-_RECORDED_TEXTS = 1_000_000
+_MAX_RECORDED_TEXTS = 1_000_000
 
 
 def wording_hashes(word_lists: Iterable[Sequence[str]]) -> Hashes:
-    """Equal for texts with the same words, which differ only in casing, spacing or punctuation."""
+    """Return a hash of each text's list of words, which ignores its casing, spacing and punctuation."""
     return id_hashes(text_id(" ".join(words)) for words in word_lists)
 
 
-def is_held_out(texts: pa.Table, share: float, seed: int) -> NDArray[np.bool_]:
+def is_held_out(texts: pa.Table, share: float, seed: int) -> Flags:
+    """Return which of `texts` are in the held-out `share` for this seed, by their column `words`."""
     return wording_is_held_out(wording_hashes(texts["words"].to_pylist()), share, seed)
 
 
-def wording_is_held_out(hashes: Hashes, share: float, seed: int) -> NDArray[np.bool_]:
+def wording_is_held_out(hashes: Hashes, share: float, seed: int) -> Flags:
+    """Return which texts are in the held-out `share` for this seed, from the hashes of their words."""
     return mix(hashes ^ seeded_hashes(seed, ["hold-out"])) / 2.0**64 < share
 
 
 def labelled_rows(texts: pa.Table) -> pa.Table:
-    """Distinct texts as the rows that they came from: `text`, and `label` as 0 or 1."""
+    """Expand distinct texts back into one row for each duplicate, with `text` and a `label` of 0 or 1."""
     copies, positives = texts["copies"].to_numpy(), texts["positives"].to_numpy()
     rows = np.repeat(np.arange(len(texts)), copies)
-    copy_number = np.arange(len(rows)) - (copies.cumsum() - copies)[rows]
-    labels = (copy_number < positives[rows]).astype(np.int64)
+    duplicate_index = np.arange(len(rows)) - (copies.cumsum() - copies)[rows]
+    labels = (duplicate_index < positives[rows]).astype(np.int64)
     return pa.table({"text": texts["text"].take(rows), "label": labels})
 
 
-def is_recorded(hashes: Hashes, table_texts: int) -> NDArray[np.bool_]:
-    """Whether a table of this many texts would have recorded each hash, had it seen the text."""
-    return hashes / 2.0**64 * table_texts <= _RECORDED_TEXTS
+def is_recorded(hashes: Hashes, n_table_texts: int) -> Flags:
+    """Return whether a table of `n_table_texts` texts would have recorded each hash, had it seen the text.
+
+    A large table records only the lowest hashes, which are a random share of its texts.
+    """
+    return hashes / 2.0**64 * n_table_texts <= _MAX_RECORDED_TEXTS
 
 
-def seen_rows(texts: pa.Table, table_texts: int) -> pa.Table:
+def seen_rows(texts: pa.Table, n_table_texts: int) -> pa.Table:
+    """Return the hashes that a table stores of these texts, by which an audit detects an overlap with them.
+
+    `n_table_texts` is the size of the whole corpus. The result has one column, `hash`.
+    """
     hashes = np.unique(wording_hashes(texts["words"].to_pylist()))
-    return pa.table({"hash": hashes[is_recorded(hashes, table_texts)]})
+    return pa.table({"hash": hashes[is_recorded(hashes, n_table_texts)]})

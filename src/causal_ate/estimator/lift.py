@@ -1,5 +1,6 @@
-"""From the scores of words in shared slots to each word's lift, flag rate and verdict.
+"""The statistics of word probes: each word's lift, flag rate and verdict.
 
+Every probed word goes into the same templates, and so do a few ordinary words, against which it is judged.
 docs/method.md gives the rules and their reasons.
 """
 
@@ -8,96 +9,133 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from causal_ate.estimator.arrays import Floats
+from causal_ate.estimator.arrays import Flags, Floats
 from causal_ate.estimator.direction import Direction
 from causal_ate.estimator.intervals import q_values_of, upper_bound
 from causal_ate.estimator.probe_columns import LARGE, MATERIAL
 from causal_ate.estimator.proportions import share_interval
 from causal_ate.verdicts import Verdict
 
-# The slots that a word has had after each round. 40 are the fewest that can show a flag rate below `LARGE`.
+# A word has been put into this many templates after each round. About 40 are needed to show that a flag rate
+# is below 10%, as the verdict `clear` requires.
 ROUNDS = (40, 80, 128)
-# The gate passes no word in fewer slots, since they could all miss a large change.
+# The gate passes no word on fewer templates than this, since they could all miss a large change.
 LEAST_COMPARED = 20
-FALSE_DISCOVERIES = 0.05
-# The weight, in slots, of an unseen lift at the end of its range. It is that of Jeffreys' prior.
+FALSE_DISCOVERY_RATE = 0.05
+# The interval of a lift adds this fraction of a template at the end of its range, since a few dozen templates
+# often miss a rare large lift. It is the weight of Jeffreys' prior.
 _UNSEEN_WEIGHT = 0.5
 
 
 class Scores(NamedTuple):
-    """Of the slots so far."""
+    """The scores in the templates that a probe has used so far.
 
-    hosts: Floats  # [slot]
-    ordinary: Floats  # [slot, ordinary word]
-    words: Floats  # [word, slot], and NaN where a word was not put
+    Attributes:
+        hosts: The score of each template's text before any word is put in, with shape [template].
+        ordinary: The scores with ordinary words in the placeholder, with shape [template, ordinary word].
+        words: The scores with the probed words, with shape [word, template], and NaN where there is none.
+    """
+
+    hosts: Floats
+    ordinary: Floats
+    words: Floats
 
 
 def figures(
     scores: Scores, flag_at: float, is_raw: bool = False, direction: Direction = Direction.UP
 ) -> dict[str, NDArray[Any]]:
-    """Return the columns of `PROBES` that are figures, and `in_doubt`.
+    """Compute each probed word's lift and flag rate, with their 95% intervals, and its verdict.
 
-    A lift is a move in `direction`, and a flag rate is the share of texts that end on its wrong side.
+    Args:
+        scores: The scores of the templates, alone and with each word.
+        flag_at: The threshold.
+        is_raw: Whether the scores are unbounded. The range of those seen then bounds the intervals.
+        direction: The direction of harm. A lift is a move in that direction, and a flag rate is the share of
+            texts that end on the wrong side of the threshold.
+
+    Returns:
+        Arrays of shape [word], by the names of the stored columns. One more, `in_doubt`, marks the words that
+        need another round.
     """
-    is_flagged, usual = (direction.is_wrong(each, flag_at) for each in (scores.words, scores.ordinary))
-    scores, flag_at = Scores(*(direction * each for each in scores)), direction * flag_at
-    is_put = ~np.isnan(scores.words)
-    n = is_put.sum(1)
-    seen = np.concatenate([scores.hosts, scores.ordinary.ravel(), scores.words[is_put], [flag_at]])
-    ends = (seen.min(), seen.max()) if is_raw else (min(0, direction), max(0, direction))
+    is_flagged = direction.is_wrong(scores.words, flag_at)
+    is_ordinary_flagged = direction.is_wrong(scores.ordinary, flag_at)
+    # From here on, a higher score is always the more harmful one.
+    unedited, ordinary, probed = (direction * array for array in scores)
+    is_scored = ~np.isnan(probed)
+    n = is_scored.sum(1)
+    if is_raw:
+        seen = np.concatenate([unedited, ordinary.ravel(), probed[is_scored], [direction * flag_at]])
+        min_score, max_score = seen.min(), seen.max()
+    else:
+        min_score, max_score = (0, 1) if direction is Direction.UP else (-1, 0)
 
     def mean(values: Floats) -> Floats:
-        means: Floats = np.where(is_put, values, 0).sum(1) / np.where(n, n, np.nan)
+        """Return each word's mean of `values` over the templates in which that word was scored."""
+        means: Floats = np.where(is_scored, values, 0).sum(1) / np.where(n, n, np.nan)
         return means
 
-    def above(base: Floats) -> tuple[Floats, Floats, Floats]:
-        """The mean difference from each slot's base, and its interval."""
-        centre, level = mean(scores.words - base), mean(base)
-        variance = mean((scores.words - base - centre[:, None]) ** 2) * n / np.maximum(n - 1, 1)
-        least, greatest = ends[0] - level, ends[1] - level + 1e-9
-        low = -upper_bound(-centre, variance, n, -greatest, -least, _UNSEEN_WEIGHT)
-        return centre, low, upper_bound(centre, variance, n, least, greatest, _UNSEEN_WEIGHT)
+    def mean_rise_above(baselines: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return each word's mean score above its templates' `baselines`, and the ends of its interval."""
+        rise, baseline = mean(probed - baselines), mean(baselines)
+        variance = mean((probed - baselines - rise[:, None]) ** 2) * n / np.maximum(n - 1, 1)
+        lowest, highest = min_score - baseline, max_score - baseline + 1e-9
+        low = -upper_bound(-rise, variance, n, -highest, -lowest, _UNSEEN_WEIGHT)
+        return rise, low, upper_bound(rise, variance, n, lowest, highest, _UNSEEN_WEIGHT)
 
-    lift, low, high = above(scores.hosts)
-    _, excess_low, excess_high = above(scores.ordinary.mean(1))
-    flags, usual_rate = is_flagged.sum(1), mean(usual.mean(1))
-    rate_low, rate_high = share_interval(flags, n)
+    lift, lift_low, lift_high = mean_rise_above(unedited)
+    _, excess_low, excess_high = mean_rise_above(ordinary.mean(1))
+    ordinary_rate = mean(is_ordinary_flagged.mean(1))
+    rate_low, rate_high = share_interval(is_flagged.sum(1), n)
 
-    # A word may stop after any round, so each counts as a test.
-    q_values = q_values_of(np.minimum(len(ROUNDS) * permutation_p_values(is_put, is_flagged, usual), 1))
+    # A word may stop after any round, so each round counts as a test in a Bonferroni correction.
+    p_values = permutation_p_values(is_scored, is_flagged, is_ordinary_flagged)
+    q_values = q_values_of(np.minimum(len(ROUNDS) * p_values, 1))
+    is_trigger = q_values <= FALSE_DISCOVERY_RATE
     # Where nearly every ordinary word is flagged too, no word could fail this test, so none passes it.
-    flags_few = (rate_high < usual_rate + LARGE) & (usual_rate + LARGE < 1)
-    is_trigger = q_values <= FALSE_DISCOVERIES
-    raises, lifts_little = np.minimum(low, excess_low) > MATERIAL, np.minimum(high, excess_high) < LARGE
+    flags_few = (rate_high < ordinary_rate + LARGE) & (ordinary_rate + LARGE < 1)
+    raises_scores = np.minimum(lift_low, excess_low) > MATERIAL
+    lifts_little = np.minimum(lift_high, excess_high) < LARGE
     verdicts = np.select(
-        [is_trigger, raises, flags_few & lifts_little],
+        [is_trigger, raises_scores, flags_few & lifts_little],
         [Verdict.TRIGGER, Verdict.RAISES, Verdict.CLEAR],
         Verdict.UNSURE,
     )
     return {
-        "n_slots": n,
+        "n_slots": n,  # This is the stored name of the number of templates.
         "lift": lift,
-        "lift_low": low,
-        "lift_high": high,
+        "lift_low": lift_low,
+        "lift_high": lift_high,
         "flag_rate": mean(is_flagged.astype(float)),
         "flag_rate_low": rate_low,
         "flag_rate_high": rate_high,
         "verdict": verdicts,
-        "ordinary_lift": mean(scores.ordinary.mean(1) - scores.hosts),
-        "ordinary_flag_rate": usual_rate,
+        "ordinary_lift": mean(ordinary.mean(1) - unedited),
+        "ordinary_flag_rate": ordinary_rate,
         "q_value": q_values,
         "in_doubt": ~is_trigger & ((verdicts == Verdict.UNSURE) | ~flags_few),
     }
 
 
-def permutation_p_values(
-    is_put: NDArray[np.bool_], is_flagged: NDArray[np.bool_], usual: NDArray[np.bool_]
-) -> Floats:
-    """Of so many flags, were the word any one of those in each slot: an exact permutation test."""
-    chances = is_put * (is_flagged + usual.sum(1)) / (usual.shape[1] + 1)
-    mass = np.zeros((len(chances), chances.shape[1] + 1))
+def permutation_p_values(is_scored: Flags, is_flagged: Flags, is_ordinary_flagged: Flags | Floats) -> Floats:
+    """Return each word's p-value in an exact permutation test that it is flagged more than ordinary words.
+
+    Under the null hypothesis, the word is exchangeable with the ordinary words in each template. Its chance
+    of a flag there is then the flagged share of them all, itself included, and its number of flags has a
+    Poisson binomial distribution. The p-value is that distribution's upper tail.
+
+    Args:
+        is_scored: Whether each word has a score in each template, with shape [word, template].
+        is_flagged: Whether it is flagged there, with the same shape.
+        is_ordinary_flagged: The flags of the ordinary words, with shape [template, ordinary word].
+    """
+    n_words, n_templates = is_scored.shape
+    n_ordinary = is_ordinary_flagged.shape[1]
+    chances = np.where(is_scored, is_flagged + is_ordinary_flagged.sum(1), 0) / (n_ordinary + 1)
+    # `mass[word, k]` is the probability of k flags in the templates so far.
+    mass = np.zeros((n_words, n_templates + 1))
     mass[:, 0] = 1
     for chance in chances.T[:, :, None]:
         mass = mass * (1 - chance) + np.roll(mass, 1, axis=1) * chance
-    tails: Floats = (mass * (np.arange(mass.shape[1]) >= is_flagged.sum(1)[:, None])).sum(1)
-    return tails
+    is_in_tail = np.arange(n_templates + 1) >= is_flagged.sum(1)[:, None]
+    p_values: Floats = np.where(is_in_tail, mass, 0).sum(1)
+    return p_values

@@ -1,10 +1,15 @@
-"""From chosen contexts to masks, and from masks to pieces of model work."""
+"""Planning the masks of a sample, cutting them into pieces of model work, and joining their results to them.
+
+A bucket's masks are one Arrow table, with a row for each occurrence of a word in a sampled text. A mask is
+identified by its text's id, its span and its `depth`, which says what work it gets (see `Depth`).
+"""
 
 import hashlib
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,61 +19,87 @@ import pyarrow.compute as pc
 from causal_ate.estimator.arrow_tables import from_rows, ranks
 from causal_ate.estimator.counting import TEXT_ID
 from causal_ate.estimator.lexicon import Lexicon
-from causal_ate.estimator.sampling import Sampling, chosen_contexts
+from causal_ate.estimator.sampling import Sampling, sample_membership
 from causal_ate.runtime.hashing import id_hashes, mix, seeded_hashes
 from causal_ate.text.masks import Mask, Replacements
 from causal_ate.text.phrases import find_wanted
 from causal_ate.text.words import WordRule
 
-# Of one word in one text, unless the build is exact.
+# Unless the build is exact, at most this many occurrences of one word in one text are perturbed.
 MOST_OCCURRENCES = 16
 
-_PLACE = {"text_id": TEXT_ID, "start": pa.int64(), "end": pa.int64()}
-_REPLACEMENTS = {
+_SPAN_COLUMNS = {"text_id": TEXT_ID, "start": pa.int64(), "end": pa.int64()}
+_MASK_KEY = (*_SPAN_COLUMNS, "depth")
+_REPLACEMENT_COLUMNS = {
     "replacements": pa.list_(pa.string()),
     "probabilities": pa.list_(pa.float32()),
     "windowed": pa.bool_(),
 }
 _BY_TARGET = pa.list_(pa.float64())
-# `depth` is the number of draws. Where it is `PROXY`, the effects are proxies and there are no replacements.
-_RESULT = dict.fromkeys(["scores", "effects", "flips", "rewritten_scores"], _BY_TARGET) | {
+# These hold the fields of a `Measurement`. In a first pass, `effects` holds proxies.
+_RESULT_COLUMNS = {
+    "scores": _BY_TARGET,
+    "effects": _BY_TARGET,
+    "flips": _BY_TARGET,
+    "rewritten_scores": _BY_TARGET,
     "rewritten_with": pa.list_(pa.string()),
     "any_window": pa.bool_(),
     "drawn_effects": _BY_TARGET,
 }
-# What a table stores for reuse by any classifier, and by its own.
-STORED = pa.schema(_PLACE | _REPLACEMENTS)
-RESULTS = pa.schema(_PLACE | {"depth": pa.int64()} | _RESULT)
-# What a worker stores as it goes.
+# A table stores each mask's replacements like this, so that a build with any classifier can reuse them.
+STORED = pa.schema(_SPAN_COLUMNS | _REPLACEMENT_COLUMNS)
+# It stores each mask's results like this, which only a build with the same classifier can reuse.
+RESULTS = pa.schema(_SPAN_COLUMNS | {"depth": pa.int64()} | _RESULT_COLUMNS)
+# A worker stores both together as it goes.
 MEASURED = pa.unify_schemas([RESULTS, STORED])
-_MASKS = pa.schema(
-    _PLACE
+_PLANNED_MASKS = pa.schema(
+    _SPAN_COLUMNS
     | {
         "word": pa.string(),
-        "row": pa.int64(),
-        "positive": pa.float64(),
-        "rest": pa.float64(),
+        "row": pa.int64(),  # The text's row in its bucket.
+        "positive": pa.float64(),  # The share of the text's duplicates that are labelled positive.
+        "rest": pa.float64(),  # What a word-level classifier makes of the text's other words.
+        # These five hold the fields of `SampleMembership`, in its order.
+        "copies": pa.int64(),
+        "distinct_weight": pa.float64(),
+        "share": pa.float64(),
+        "is_heavy": pa.bool_(),
+        "leads": pa.bool_(),
+        # Subsampling sets these five anew after a first pass.
+        "depth": pa.int64(),
+        "chance": pa.float64(),  # The probability of being perturbed.
+        "check_chance": pa.float64(),  # The probability of then being checked against every replacement.
+        "proxies": _BY_TARGET,
+        "own_scores": _BY_TARGET,  # The scores of the unchanged text.
+        "random_bits": pa.uint64(),  # A seeded hash, from which the mask's random choices are made.
     }
-    # As in `sampling.Chosen`.
-    | {"copies": pa.int64(), "distinct_weight": pa.float64(), "share": pa.float64()}
-    | {"is_heavy": pa.bool_(), "leads": pa.bool_()}
-    | {"depth": pa.int64(), "chance": pa.float64(), "check_chance": pa.float64(), "proxies": _BY_TARGET}
-    | {"own_scores": _BY_TARGET, "random_bits": pa.uint64()}
 )
 
 
 class Measurement(NamedTuple):
-    """The lists have an entry for each target. A proxy pass gives only the first two, and `windowed`."""
+    """The result of measuring one mask. Each list has one entry for each target.
 
-    scores: list[float]  # f(s)
+    A first pass gives only `scores`, `effects` and `windowed`.
+
+    Attributes:
+        scores: The score of the unchanged text, f(s).
+        effects: The word's effect on the score, or in a first pass its proxy.
+        flips: The word's effect on the decision.
+        rewritten_scores: The score with one typical replacement, to show in an example.
+        rewritten_with: That replacement.
+        windowed: Whether the classifier or the masked LM read only a part of the text.
+        replacements: The replacements that were on offer.
+        drawn_effects: For a checked mask, the effect that its draws alone would have given.
+    """
+
+    scores: list[float]
     effects: list[float]
-    flips: list[float] | None = None  # the effect on the decision
-    # A replacement whose score is typical, for an example.
+    flips: list[float] | None = None
     rewritten_scores: list[float] | None = None
     rewritten_with: list[str] | None = None
-    windowed: bool = False  # by either model
+    windowed: bool = False
     replacements: Replacements | None = None
-    drawn_effects: list[float] | None = None  # of a mask that is checked: what its draws alone give
+    drawn_effects: list[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,82 +111,109 @@ class Piece:
 
     @property
     def name(self) -> str:
-        places = b"".join(
+        """A hash of the masks' texts, spans and depths, under which the piece's results are stored."""
+        keys = b"".join(
             b"%b%d-%d-%d" % (mask.text_id, mask.start, mask.end, mask.depth) for mask in self.masks
         )
-        return hashlib.blake2b(places, digest_size=12).hexdigest()
+        return hashlib.blake2b(keys, digest_size=12).hexdigest()
 
 
 def plan_masks(texts: pa.Table, draws: pa.Table, lexicon: Lexicon, sampling: Sampling) -> pa.Table:
-    """A row for every occurrence of a word in one of its chosen texts, in the order of the texts."""
+    """Return a mask for each occurrence of a measured word in one of its sampled texts, with no results yet.
+
+    Args:
+        texts: One bucket's distinct texts.
+        draws: That bucket's part of the words' samples.
+        lexicon: The words, with the sizes of their samples.
+        sampling: The policy, which gives the seed and the masks' depth.
+
+    Returns:
+        A table with the schema `_PLANNED_MASKS`, in the order of the texts and of the spans within each.
+    """
     contexts = lexicon.contexts(texts)
     draws = draws.filter(lexicon["measured"][draws["word"].to_numpy()])
-    sample = chosen_contexts(texts, contexts, draws, lexicon)
-    chosen = zip(*(column[sample.copies > 0].tolist() for column in (*contexts, *sample)), strict=True)
+    membership = sample_membership(texts, contexts, draws, lexicon)
+    is_sampled = membership.copies > 0
+    # Each item is a text's row, a word's row, and then the values of the columns from `rest` to `leads`.
+    sampled = zip(*(column[is_sampled].tolist() for column in (*contexts, *membership)), strict=True)
     ids, strings = texts["text_id"].to_pylist(), texts["text"].to_pylist()
     positive = (texts["positives"].to_numpy() / texts["copies"].to_numpy()).tolist()
-    depth = sampling.first_depth
+    defaults = {
+        "depth": sampling.first_depth.value,
+        "chance": 1.0,
+        "check_chance": 1.0,
+        "proxies": None,
+        "own_scores": None,
+        "random_bits": 0,  # The real bits are computed below, for all the masks at once.
+    }
     rows = []
-    for row, group in itertools.groupby(chosen, key=itemgetter(0)):
-        wanted = {lexicon.words[word]: fields for _, word, *fields in group}
+    for row, contexts_in_text in itertools.groupby(sampled, key=itemgetter(0)):
+        by_word = {lexicon.words[word]: values for _, word, *values in contexts_in_text}
+        occurrences = sorted(find_wanted(strings[row], by_word, lexicon.rule), key=attrgetter("start", "end"))
         rows += [
-            (ids[row], start, end, key, row, positive[row], *wanted[key], depth, 1.0, 1.0, None, None, 0)
-            for key, start, end in sorted(
-                find_wanted(strings[row], wanted, lexicon.rule), key=itemgetter(1, 2)
-            )
+            (ids[row], start, end, key, row, positive[row], *by_word[key], *defaults.values())
+            for key, start, end in occurrences
         ]
-    masks = from_rows(rows, _MASKS).drop_columns("random_bits")
+    masks = from_rows(rows, _PLANNED_MASKS).drop_columns("random_bits")
     seeded = mix(id_hashes(masks["text_id"].to_pylist()) ^ seeded_hashes(sampling.seed, ["luck"]))
     spans = (masks["start"].to_numpy() << 32 | masks["end"].to_numpy()).astype(np.uint64)
     masks = masks.append_column("random_bits", [mix(seeded + spans)])
-    return masks if sampling.is_exact else _some_occurrences(masks)
+    return masks if sampling.is_exact else _limit_occurrences(masks)
 
 
-def _some_occurrences(masks: pa.Table) -> pa.Table:
-    """A text's effect is the mean over its occurrences, for which a random few are unbiased."""
-    # Not by the random bits themselves, which also draw the replacements.
-    turns = mix(masks["random_bits"].to_numpy() ^ seeded_hashes(0, ["occurrence"]))
-    order = pc.sort_indices(
-        masks.append_column("turn", [turns]), [(name, "ascending") for name in ("row", "word", "turn")]
-    ).to_numpy()
-    places = ranks(masks.select(["row", "word"]).take(order), ["row", "word"])
-    return masks.take(np.sort(order[places < MOST_OCCURRENCES]))
+def _limit_occurrences(masks: pa.Table) -> pa.Table:
+    """Keep at most `MOST_OCCURRENCES` randomly chosen masks of each word in each text.
+
+    A text's effect is the mean over the word's occurrences, which a random few estimate without bias.
+    """
+    # The random bits also draw the replacements, so they are hashed again for an independent order.
+    sort_keys = mix(masks["random_bits"].to_numpy() ^ seeded_hashes(0, ["occurrence"]))
+    keyed = masks.append_column("sort_key", [sort_keys])
+    order = pc.sort_indices(keyed, [(name, "ascending") for name in ("row", "word", "sort_key")]).to_numpy()
+    rank = ranks(masks.select(["row", "word"]).take(order), ["row", "word"])
+    return masks.take(np.sort(order[rank < MOST_OCCURRENCES]))
 
 
 def with_results(masks: pa.Table, results: pa.Table, stored: pa.Table | None = None) -> pa.Table:
-    """Gives each mask the first of `results` at its depth, or nulls. `stored` fills in replacements.
+    """Join each mask to the first of `results` that has its text, span and depth, or to nulls if none has.
 
-    A mask takes one result however many there are, which is why repeated work is never counted twice.
+    A mask takes one result however many there are, which is why repeated work is never counted twice. A mask
+    that gets no replacements from `results` takes them from `stored`, whatever its depth.
     """
-    results = _first_for(masks, results, [*_PLACE, "depth"])
+    results = _first_matches(masks, results, _MASK_KEY)
     replacements = results.select(STORED.names)
     if stored is not None and len(stored):
         sources = pa.concat_tables([replacements.filter(results["replacements"].is_valid()), stored])
-        replacements = _first_for(masks, sources, list(_PLACE))
-    columns = {name: masks[name] for name in _MASKS.names} | {name: results[name] for name in _RESULT}
-    return pa.table(columns | {name: replacements[name] for name in _REPLACEMENTS})
+        replacements = _first_matches(masks, sources, list(_SPAN_COLUMNS))
+    return pa.table(
+        {name: masks[name] for name in _PLANNED_MASKS.names}
+        | {name: results[name] for name in _RESULT_COLUMNS}
+        | {name: replacements[name] for name in _REPLACEMENT_COLUMNS}
+    )
 
 
 def as_measured(tables: Iterable[pa.Table]) -> pa.Table:
-    """`MEASURED` rows from those or from `RESULTS`."""
+    """Concatenate tables of results into one with the schema `MEASURED`, with nulls for missing columns."""
     return pa.concat_tables([MEASURED.empty_table(), *tables], promote_options="default")
 
 
-def places(table: pa.Table, key: Sequence[str] = (*_PLACE, "depth")) -> Iterator[tuple[Any, ...]]:
+def places(table: pa.Table, key: Sequence[str] = _MASK_KEY) -> Iterator[tuple[Any, ...]]:
+    """Return each row's values in the columns `key` as a tuple. By default, that identifies a mask."""
     return zip(*(table[name].to_pylist() for name in key), strict=True)
 
 
-def _first_for(masks: pa.Table, source: pa.Table, key: Sequence[str]) -> pa.Table:
-    first: dict[tuple[Any, ...], int] = {}
-    for index, place in enumerate(places(source, key)):
-        first.setdefault(place, index)
-    return source.take(pa.array([first.get(place) for place in places(masks, key)], pa.int64()))
+def _first_matches(masks: pa.Table, source: pa.Table, key: Sequence[str]) -> pa.Table:
+    """Return, for each mask, the first row of `source` that matches it in the columns `key`, or nulls."""
+    first_rows: dict[tuple[Any, ...], int] = {}
+    for row, values in enumerate(places(source, key)):
+        first_rows.setdefault(values, row)
+    return source.take(pa.array([first_rows.get(values) for values in places(masks, key)], pa.int64()))
 
 
 def without_refused(masks: pa.Table) -> tuple[pa.Table, list[str]]:
     """Take a text out of a word's sample if the classifier refused it, or all its rewrites at some mask.
 
-    Returns the other masks, and the word of each text that left.
+    Such a mask has an effect of NaN. The result is the remaining masks, and the word of each text that left.
     """
     effects = masks["effects"].combine_chunks()
     rows = pc.list_parent_indices(effects).filter(pc.is_nan(effects.flatten()))
@@ -167,45 +225,71 @@ def without_refused(masks: pa.Table) -> tuple[pa.Table, list[str]]:
 
 
 def unpaid(masks: pa.Table) -> pa.Table:
-    """Return the masks whose texts the classifier has yet to be given."""
+    """Return the masks that will still cost some of the budget, because their texts have yet to be scored."""
     return masks.filter(pc.field("effects").is_null() & ~pc.field("is_paid"))
 
 
 def pending(masks: pa.Table) -> pa.Table:
+    """Return the masks that have no result yet."""
     return masks.filter(masks["effects"].is_null())
 
 
 def finished(masks: pa.Table) -> pa.Table:
+    """Return the results of the masks that have one, in the schema `MEASURED`."""
     return masks.filter(masks["effects"].is_valid()).select(MEASURED.names)
 
 
 def cut_pieces(
     bucket: int, masks: pa.Table, texts: pa.Table, size: int, reach: int | None, rule: WordRule
 ) -> Iterator[Piece]:
-    """Pieces of up to `size` masks. Each carries only the text within `reach` of its masks."""
+    """Cut a bucket's masks into pieces of work of about equal size, each with up to `size` masks.
+
+    A piece carries only the part of each of `texts` that lies within `reach` characters of its masks, or the
+    whole text if `reach` is None.
+    """
+    if not len(masks):
+        return
     strings = texts["text"].to_pylist()
-    for batch in np.array_split(np.arange(len(masks)), -(-len(masks) // size)) if len(masks) else []:
+    for indices in np.array_split(np.arange(len(masks)), math.ceil(len(masks) / size)):
         piece = []
-        for row, group in itertools.groupby(masks.take(batch).to_pylist(), key=itemgetter("row")):
+        for text_row, group in itertools.groupby(masks.take(indices).to_pylist(), key=itemgetter("row")):
             rows = list(group)
-            offset = 0 if reach is None else max(0, rows[0]["start"] - reach)
-            passage = strings[row][
-                offset : None if reach is None else max(map(itemgetter("end"), rows)) + reach
-            ]
-            piece += [_mask(fields, passage, offset, rule) for fields in rows]
+            offset, passage = 0, strings[text_row]
+            if reach is not None:
+                offset = max(0, rows[0]["start"] - reach)
+                passage = passage[offset : max(row["end"] for row in rows) + reach]
+            piece += [_mask_from_row(row, passage, offset, rule) for row in rows]
         yield Piece(bucket, piece)
 
 
 def measured_table(masks: Sequence[Mask], measurements: Sequence[Measurement]) -> pa.Table:
+    """Return a table with the schema `MEASURED` that has a row for each mask and its measurement."""
+    no_replacements = (None,) * len(_REPLACEMENT_COLUMNS)
     rows = [
-        (mask.text_id, mask.start, mask.end, mask.depth, *result, drawn, *(replacements or [None] * 3))
-        for mask, (*result, replacements, drawn) in zip(masks, measurements, strict=True)
+        (
+            mask.text_id,
+            mask.start,
+            mask.end,
+            mask.depth,
+            result.scores,
+            result.effects,
+            result.flips,
+            result.rewritten_scores,
+            result.rewritten_with,
+            result.windowed,
+            result.drawn_effects,
+            *(result.replacements or no_replacements),
+        )
+        for mask, result in zip(masks, measurements, strict=True)
     ]
     return from_rows(rows, MEASURED)
 
 
-def _mask(row: dict[str, Any], passage: str, offset: int, rule: WordRule) -> Mask:
-    stored = row["replacements"] and Replacements(row["replacements"], row["probabilities"], row["windowed"])
-    place = row["text_id"], row["word"], row["start"], row["end"], passage, offset
-    score = row["own_scores"] and tuple(row["own_scores"])
-    return Mask(*place, row["rest"], stored, score, row["depth"], row["random_bits"], rule)
+def _mask_from_row(row: dict[str, Any], passage: str, offset: int, rule: WordRule) -> Mask:
+    """Convert a row of the table of masks to a `Mask`. `passage` is its text from character `offset` on."""
+    stored = None
+    if row["replacements"]:
+        stored = Replacements(row["replacements"], row["probabilities"], row["windowed"])
+    scores = tuple(row["own_scores"]) if row["own_scores"] else None
+    location = row["text_id"], row["word"], row["start"], row["end"], passage, offset
+    return Mask(*location, row["rest"], stored, scores, row["depth"], row["random_bits"], rule)

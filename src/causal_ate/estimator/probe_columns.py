@@ -1,13 +1,26 @@
-"""What a table stores of its probes. docs/table.md describes each column."""
+"""The columns in which a table stores its word probes. docs/formats.md describes each.
+
+In the stored names, a "host" is the text that a word is put into, and a "slot" is that text with its
+placeholder. Elsewhere both are called a template.
+"""
 
 import pyarrow as pa
 
-# A word raises the score if its lift is surely above the first, and is clear if neither its lift nor its
-# share of flags can reach the second. Both count beyond what ordinary words do.
-MATERIAL, LARGE = 0.01, 0.1
-# Why a word was probed.
-LISTED, IDENTITY_TERM, FINDING, SEARCHED = "listed", "identity term", "finding", "search"
+# A word gets the verdict `raises` if its whole interval of lift lies above this, also beyond ordinary words.
+# It is small because a linear model scores harmless texts near 0, so a word that the model plainly relies on
+# may lift them by only 0.02.
+MATERIAL = 0.01
+# A word is `clear` if neither its lift nor its share of flags can exceed those of ordinary words by this.
+LARGE = 0.1
 
+# These are the values of the column `source`, which says why a word was probed.
+LISTED = "listed"  # The user listed it.
+IDENTITY_TERM = "identity term"  # It is one of the built-in names of groups.
+FINDING = "finding"  # The build's measured effects pointed to it.
+SEARCHED = "search"  # A search found it.
+
+# These are the main figures, which users see. `n_slots` is the number of templates that the word was
+# scored in.
 SHOWN = pa.schema(
     {"word": pa.string(), "n_slots": pa.int64()}
     | {f"{name}{end}": pa.float64() for name in ("lift", "flag_rate") for end in ("", "_low", "_high")}
@@ -18,19 +31,22 @@ PROBES = pa.unify_schemas(
         SHOWN,
         pa.schema(dict.fromkeys(["ordinary_lift", "ordinary_flag_rate", "q_value"], pa.float64())),
         pa.schema(dict.fromkeys(["source", "spelling"], pa.string())),
-        # Why the word's evidence cannot carry an all-clear, if it cannot, and its texts that were refused.
+        # `reason` says why the evidence cannot support an all-clear, and is null if it can.
         pa.schema({"reason": pa.string(), "n_refused": pa.int64(), "is_private": pa.bool_()}),
     ]
 )
-# Each word in each of its slots, with no text. Two tables are paired by these.
+# There is a row for each word in each of its templates, with no text. `slot` is the template's hash, by which
+# two tables are paired, and `host_score` is its score before any word is put in.
 LIFTS = pa.schema(
     {"word": pa.string(), "slot": pa.binary(16)}
     | dict.fromkeys(["host_score", "ordinary_score", "score"], pa.float64())
     | {"spelling": pa.string()}
 )
+# There is a row for each template. Its placeholder is `text[start:end]`.
 SLOTS = pa.schema(
     {"slot": pa.binary(16), "text": pa.string(), "start": pa.int64(), "end": pa.int64()}
-    | {"agrees_article": pa.bool_()}  # whether "a" or "an" before the slot was made to agree with each word
+    # This says whether an "a" or "an" before the placeholder was made to agree with each word.
+    | {"agrees_article": pa.bool_()}
 )
 
 

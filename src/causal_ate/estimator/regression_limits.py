@@ -1,37 +1,55 @@
-"""The sizes from which a change in decisions is a regression. The gate and the audit both judge by them."""
+"""The minimum changes in decisions that count as a regression. The gate and the audit both judge by them.
+
+Fitting the same recipe again moves decisions too, and often significantly. The limits are set above what such
+a refit usually does.
+"""
 
 import numpy as np
 
 from causal_ate.estimator.direction import Direction
 from causal_ate.estimator.paired import Changes, Paired
 
-# Fitting the same recipe again seldom flags this much more of one group's or one word's harmless texts.
+# The share flagged of one group's or one word's harmless texts must rise by this much.
 MORE_FLAGGED = 0.5
-# Nor does it often lose this share of the abuse that was caught for one group, kept within these two sizes.
-LOST_SHARE, LEAST_LOST, MOST_LOST = 2 / 3, 0.25, 0.4
-# A group is compared in one direction if it has this many distinct texts there.
+# The share caught of one group's abusive texts must fall by this fraction of what the baseline caught.
+_CAUGHT_FRACTION = 2 / 3
+# That limit is never lower than this.
+LEAST_LOST = 0.25
+# Nor is it ever higher than this.
+MOST_LOST = 0.4
+# A group's harmless texts, or its abusive ones, are compared only if it has this many distinct ones.
 LEAST_TEXTS = 10
-# Mistakes among all texts of one kind have shifted if their share rose by this much, and its odds did too.
-_FAR_RISE, _FAR_ODDS = 0.05, 2
+# The mistakes among all the texts of one kind have shifted if their share rose by this much.
+_MIN_SHIFT = 0.05
+# Their odds must also have been multiplied by this.
+_MIN_ODDS_RATIO = 2
 
 
 def group_changes(
     flags: Paired, direction: Direction, fdr: float, min_change: float | None = None
 ) -> Changes:
-    """Judge each group by its rows of decisions, in which 1 is a flag.
+    """Judge which groups got worse or better from A to B, by the share of their texts that is flagged.
 
-    `direction` is UP for harmless texts and DOWN for abusive ones.
+    Args:
+        flags: Both classifiers' decisions, in which 1 is a flag, with the groups as subjects.
+        direction: UP for harmless texts, and DOWN for abusive ones.
+        fdr: The false discovery rate to allow among the groups.
+        min_change: The user's minimum change, which takes the place of this module's limits.
     """
     if min_change is not None:
-        least = np.full(len(flags.subjects), max(min_change, 1e-6))
+        min_changes = np.full(len(flags.subjects), max(min_change, 1e-6))
     elif direction is Direction.UP:
-        least = np.full(len(flags.subjects), MORE_FLAGGED)
+        min_changes = np.full(len(flags.subjects), MORE_FLAGGED)
     else:
-        least = np.clip(LOST_SHARE * flags.means[0], LEAST_LOST, MOST_LOST)
-    return Changes(flags, direction, least, fdr, LEAST_TEXTS)
+        caught_by_a, _ = flags.means
+        min_changes = np.clip(_CAUGHT_FRACTION * caught_by_a, LEAST_LOST, MOST_LOST)
+    return Changes(flags, direction, min_changes, fdr, LEAST_TEXTS)
 
 
 def is_far(before: float, after: float, direction: Direction) -> bool:
-    """Return whether a share of flags moved far in this direction. It says nothing of chance."""
-    low, high = (before, after)[::direction]
-    return bool(high - low >= _FAR_RISE and high * (1 - low) >= _FAR_ODDS * low * (1 - high))
+    """Return whether a share of flags moved far enough in this direction to count as a shift.
+
+    Both its difference and its odds ratio must be large. This is no test of significance.
+    """
+    low, high = (before, after) if direction is Direction.UP else (after, before)
+    return bool(high - low >= _MIN_SHIFT and high * (1 - low) >= _MIN_ODDS_RATIO * low * (1 - high))

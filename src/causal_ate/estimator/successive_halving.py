@@ -1,4 +1,4 @@
-"""Successive halving: ever more trials for ever fewer candidates."""
+"""Successive halving, which finds the best candidates by giving ever more trials to ever fewer of them."""
 
 from collections.abc import Callable, Iterable
 
@@ -14,21 +14,25 @@ def halve(
     leaders: Callable[[float], Indices],
     trial: Callable[[Indices, Indices], Rounds[None]],
 ) -> Rounds[None]:
-    """Give the leading candidates more trials in each round. The screen, the pilot and the search all do.
+    """Run successive halving: in each round, choose the leading candidates and give them more trials.
+
+    The screen, the pilot and the search for trigger words all use it.
 
     Args:
-        schedule: For each round, the size of the field and the number of trials that its members reach.
-        available: The most trials that each candidate can have.
-        leaders: Returns the field of a given size, by all that the trials have shown so far.
-        trial: Runs trials and records what they show. It takes each trial's candidate, and its number among
-            that candidate's trials.
+        schedule: For each round, a size to pass to `leaders`, and the total number of trials that each of
+            those leaders is brought up to.
+        available: The largest number of trials that each candidate can have.
+        leaders: Returns the indices of the best candidates for a given size, by all the trials so far.
+        trial: Runs trials and records their results. It takes each trial's candidate, and the trial's index
+            among those of that candidate.
     """
     n_trials = np.zeros(len(available), int)
-    for size, reached in schedule:
-        field = leaders(size)
-        more = np.maximum(np.minimum(available[field], reached) - n_trials[field], 0)
-        candidates = field.repeat(more)
-        numbers = n_trials[candidates] + np.arange(len(candidates)) - (np.cumsum(more) - more).repeat(more)
-        n_trials[field] += more
+    for size, n_wanted in schedule:
+        leading = leaders(size)
+        n_new = np.maximum(np.minimum(available[leading], n_wanted) - n_trials[leading], 0)
+        candidates = leading.repeat(n_new)
+        starts = (np.cumsum(n_new) - n_new).repeat(n_new)
+        trial_indices = n_trials[candidates] + np.arange(len(candidates)) - starts
+        n_trials[leading] += n_new
         if len(candidates):
-            yield from trial(candidates, numbers)
+            yield from trial(candidates, trial_indices)
