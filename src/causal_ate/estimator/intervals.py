@@ -155,7 +155,8 @@ def pooled_interval(
 
     def margin(side: OneSidedSums) -> Floats:
         allowance = _unseen_allowance(n, side, is_count)
-        return allowance + np.sqrt(squared_margin + allowance**2)
+        widened: Floats = allowance + np.sqrt(squared_margin + allowance**2)
+        return widened
 
     lowest, highest = limits
     return np.maximum(mean - margin(down), lowest), np.minimum(mean + margin(up), highest)
