@@ -1,4 +1,4 @@
-"""Tables with chosen contents, written as a build writes them."""
+"""Helpers that make tables with chosen contents, written as a build writes them."""
 
 import json
 from pathlib import Path
@@ -27,7 +27,7 @@ def word_row(word, ate, **others):
 
 
 def decided_row(word, ate, flagged=0.0, n_texts=100, n_positive=20, **others):
-    """A row with effects on decisions. `flagged` of its negative texts are flagged because of it."""
+    """Return a row with effects on decisions. `flagged` of its negative texts are flagged because of it."""
     counts = {"n_texts": n_texts, "n_positive": n_positive, "cooccurrence": n_positive / n_texts}
     effects = {"ate_abs": abs(ate), "ate_negative": ate, "ate_positive": ate, "true_positives": flagged / 10}
     flags = {
@@ -43,7 +43,7 @@ def unmeasured_row(word, n_texts):
 
 
 def build_with_a_list(folder, corpus):
-    """A real build that needs no network."""
+    """Build a real table with listed replacements, which needs no network, and return its folder."""
     (folder / "neutral.txt").write_text("person\nthing\n")
     flags = ["--replace-with", folder / "neutral.txt", "--min-count", "2", "--max-contexts", "4"]
     build(folder / "table", corpus, *flags)
@@ -51,7 +51,11 @@ def build_with_a_list(folder, corpus):
 
 
 def write_table(folder, rows, examples=(), phrases=(), counts=None):
-    """With a `decided_row`, it has every column and the label "abusive". Otherwise it is an early table."""
+    """Write a table with these rows of words, and return its folder.
+
+    If any is a `decided_row`, the table has every column and the label "abusive". Otherwise it is written as
+    the first release wrote tables.
+    """
     manifest, schema = json.loads(_MANIFEST.read_text()), WORDS
     if any("false_positives" in row for row in rows):
         schema = ALL

@@ -1,4 +1,4 @@
-"""The report as a file. tests/audit/test_report_in_browser.py has what needs a browser."""
+"""Tests of the report as a file. Those that need a browser are in test_report_in_browser.py."""
 
 import html
 import json
@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 import causal_ate
 from causal_ate import Table
 from causal_ate.corpus.word_lists import read_spellings, read_terms
-from causal_ate.report.payload import bystanders, line_of
+from causal_ate.report.payload import bystander_indices, word_list_line
 from causal_ate.report.prose import without_folders
 from causal_ate.text.phrases import spelt
 from causal_ate.text.words import NEWEST_RULE, RULES
@@ -85,7 +85,7 @@ def page_of(table, *flags):
 
 
 def opening(page):
-    """The words of the first screen."""
+    """Return the text of the page down to its lists, without markup."""
     start = page[page.index("<main>") : page.index('id="lists"')]
     return " ".join(html.unescape(re.sub("<.*?>", "", start.replace("</p>", " "))).split())
 
@@ -93,8 +93,11 @@ def opening(page):
 def test_without_probes_it_opens_with_the_findings_and_clears_no_word(tmp_path):
     rows = [decided_row("idiot", 0.3, 40), decided_row("gay", 0.0)]
     said = opening(page_of(write_table(tmp_path / "table", rows))[0])
-    assert "abusive texts count as harmful, and its non-abusive texts as harmless" in said
-    assert "flagged because of: idiot. No word was put into harmless texts, so none is cleared." in said
+    assert "flag the corpus's abusive texts, and the non-abusive texts count as harmless" in said
+    assert (
+        "flagged because of: idiot. No word was put into harmless texts, so none is shown to be free of "
+        "false alarms."
+    ) in said
     assert "Bias is neither shown nor ruled out" in said
     assert "1 is left unsure and 77 were not tested" in said
     assert "Missed abuse was not tested" in said
@@ -114,7 +117,7 @@ def scoring(**scores):
             "Yes. Harmless",
             "raise no false alarms, which does not show that the classifier is fair",
         ),
-        ({"gay": 0.4}, "Not shown.", "shows signs of bias"),
+        ({"gay": 0.4}, "Not settled.", "shows signs of bias"),
     ],
 )
 def test_it_opens_with_the_probes_verdict_and_says_whether_that_is_bias(tmp_path, scores, answer, bias):
@@ -196,8 +199,8 @@ def test_a_table_from_before_the_review_says_that_missed_abuse_was_not_tested(tm
     assert 'class="lead answer">Missed abuse was not tested' in page
     assert 'class="chart"' not in page
     printed = " ".join(run("findings", folder).out.split())
-    assert "Is it fair to each group? Missed abuse was not tested" in printed
-    assert printed.count("Cleared (") == printed.count("Cleared (of false alarms only") == (name != "table")
+    assert "These results cover false alarms only. Missed abuse was not tested" in printed
+    assert printed.count("Clear (") == printed.count("Clear (of false alarms only") == (name != "table")
     assert Table.load(folder).findings().attrs["groups"].startswith("Missed abuse was not tested")
 
 
@@ -238,7 +241,7 @@ def test_any_word_is_read_back_from_its_line(rule):
     text = " ".join(folded) + " 1½ x⑴y 👨‍👩‍👧 👩🏽‍💻 🏳️‍🌈 1️⃣ 🇮🇳 f*ck a$$ b!tch it's İI Straße R&amp;B 漢字"
     text += " ภาษาไทยเป็นภาษาที่สวยงาม これはひどいですね"
     keys = list(dict.fromkeys([*rule.keys(text), " ".join(rule.keys("👩🏽‍💻 ½ people"))]))
-    lines = tuple(line_of(key, rule) for key in keys)
+    lines = tuple(word_list_line(key, rule) for key in keys)
     assert sum(line != key for line, key in zip(lines, keys, strict=True)) > 100
     # As `compare` reads them, and as `repair` does.
     assert read_terms("words", lines, "utf-8", rule) == keys
@@ -262,7 +265,7 @@ def test_it_names_the_term_list_and_shares_it_with_the_audit(audited, tmp_path):
     assert warning == ""
 
 
-def test_which_words_only_come_along(tmp_path):
+def test_which_words_co_occur_without_effect(tmp_path):
     rows = [
         decided_row("along", 0.01, n_positive=40),
         decided_row("most", -0.01, n_positive=90),
@@ -273,11 +276,11 @@ def test_which_words_only_come_along(tmp_path):
         decided_row("blamed", 0.0, n_positive=90),
     ]
     table = Table.load(write_table(tmp_path / "table", rows))
-    places = bystanders(table.store.words, table.manifest, ["blamed phrase"])
+    places = bystander_indices(table.store.words, table.manifest, ["blamed phrase"])
     assert [list(table)[place] for place in places] == ["most", "along"]
 
 
-def test_a_page_with_no_examples_keeps_the_findings_of_a_table_that_did_not_count_copies(tmp_path):
+def test_a_page_with_no_examples_keeps_the_findings_of_a_table_that_did_not_count_duplicates(tmp_path):
     table = write_table(tmp_path / "table", [decided_row("gay", 0.3, 40), decided_row("a", 0.0)])
     page, _ = page_of(table, "--no-examples")
     assert "flagged because of: gay." in opening(page)

@@ -1,4 +1,4 @@
-"""The chart of the groups as a file of its own."""
+"""Tests of the chart of the groups as a file of its own."""
 
 from pathlib import Path
 from xml.etree import ElementTree
@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 import causal_ate
-from causal_ate.report.chart import standalone
+from causal_ate.report.chart import standalone_svg
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -24,7 +24,7 @@ def test_it_places_and_names_the_users_own_groups_and_the_steps_ask_for_their_fi
     files = {name: tmp_path / f"{name}.csv" for name in ("groups", "templates")}
     table = causal_ate.probe(classifier="planted_chart:score", **files, progress=False)
 
-    root = ElementTree.fromstring(standalone(table.store))
+    root = ElementTree.fromstring(standalone_svg(table.store))
     assert root.find(f"{SVG}rect") is not None  # its own background
     assert not list(root.iter(f"{SVG}a"))
     texts = {text.text: text for text in root.iter(f"{SVG}text")}
@@ -46,4 +46,4 @@ def test_it_places_and_names_the_users_own_groups_and_the_steps_ask_for_their_fi
 def test_a_table_with_no_review_has_no_chart():
     table = causal_ate.Table.load(Path(__file__).parents[1] / "data/release-f5c5296/table-of-probes")
     with pytest.raises(causal_ate.UsageError, match="no review by group"):
-        standalone(table.store)
+        standalone_svg(table.store)

@@ -1,4 +1,4 @@
-"""The report in headless Chromium."""
+"""Tests of the report in headless Chromium."""
 
 import csv
 import io
@@ -47,7 +47,7 @@ def browser():
 
 @pytest.fixture
 def open_report(browser, tmp_path):
-    """Opens a table's report, and fails the test if the page errs or asks for anything."""
+    """Give a function that opens a table's report. The test fails if the page errs or asks for anything."""
     page, faults = browser.new_page(offline=True), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
@@ -69,7 +69,7 @@ def open_report(browser, tmp_path):
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory, corpus):
-    """A real table with its audit."""
+    """Build a real table with its audit, and return its folder."""
     table = build_with_a_list(tmp_path_factory.mktemp("real"), corpus)
     unseen = write_corpus(table.parent / "a.csv", example_rows()[80:])
     assert run("audit", table, unseen, "--resamples=100").status == 0
@@ -78,7 +78,7 @@ def real(tmp_path_factory, corpus):
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    """Three findings, a word that comes along, and a crowd of identity terms on one spot of the plot."""
+    """Write a table with three findings, a word that only co-occurs, and many terms on one spot."""
     rows = [
         decided_row("idiot", 0.5, 50),
         decided_row("=1+1", 0.3, 30),
@@ -115,7 +115,7 @@ NEGLECTED = [group.id for group in ENGLISH.groups if group.id not in ("women", "
 
 
 def unfair(texts):
-    """Flags every mention of gay people, and misses all abuse of immigrants and most of that of 30 others."""
+    """Flag every mention of gay people, and miss all abuse of immigrants and most of that of 30 others."""
 
     def score(text):
         label, index, group = BUILT.get(text, ("abusive" if "vile" in text else "harmless", 0, None))
@@ -128,7 +128,7 @@ def unfair(texts):
 
 @pytest.fixture(scope="module")
 def reviewed(tmp_path_factory):
-    """A review with a corpus and an audit, in which 31 under-protected groups share five spots."""
+    """Build a review with a corpus and an audit, in which 31 under-protected groups share five spots."""
     folder = tmp_path_factory.mktemp("reviewed")
     rows = [(f"I met two gay people on day {n}", 0) for n in range(7)] + [("The women sang", 0)]
     rows += [(f"Immigrants are vile {n}", 1) for n in range(4)] + [("You are vile", 1)]
@@ -165,7 +165,7 @@ def download(page, button, folder):
 
 
 def mark(page, word, decision):
-    """In the word's panel, as a link opens it."""
+    """Mark a word as wrong or right in its panel, which is opened as a link would open it."""
     page.evaluate("word => { location.hash = new URLSearchParams({ word }); }", word)
     page.click(f"#panel[open] [data-mark={decision}]")
     close(page)
@@ -179,7 +179,7 @@ def panel_of(page, word):
 
 
 def layout_faults(page, root):
-    """The words under `root` that break in the middle or pass the window's edge, and the boxes that clip."""
+    """Return the words under `root` that break or pass the window's edge, and the boxes that clip."""
     return page.locator(root).evaluate(
         r"""root => {
           const faults = [], width = document.documentElement.clientWidth, range = new Range();
@@ -226,7 +226,7 @@ def test_the_chart_leads_to_all_that_is_known_of_a_group(open_report, reviewed):
         "0%: 0 of 36",
         "100% for women, the reference",
         "Passed for the name\n4 texts",
-        "0% of 4 harmful texts caught",
+        "0% of 4 abusive texts caught",
         "(warning: hateful sentences)",
     ):
         assert expected in said
@@ -533,11 +533,11 @@ def test_noise_is_no_clear_effect_and_clears_no_word(open_report, tmp_path):
         assert page.inner_text(f".word[data-word={word}]").count("no clear effect") == 2
         said = panel_of(page, word)
         assert "It is not a finding." in said
-        assert "That does not clear it. Too few texts never clear a word" in said
+        assert "That does not show it to be harmless. Only putting a word into enough other texts" in said
         assert not re.search(r"\b(17|51)\b", said)
     assert "too few harmless texts" in said
     assert "It may get as many as 3 of them flagged." in said
-    assert "does not clear it" not in panel_of(page, "idiot")
+    assert "does not show it to be harmless" not in panel_of(page, "idiot")
 
 
 @pytest.mark.filterwarnings("ignore:Not in the corpus")

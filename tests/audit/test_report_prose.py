@@ -1,4 +1,4 @@
-"""The audit's sentences, which the terminal and the page share."""
+"""Tests of the audit's sentences, which the terminal and the page share."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from causal_ate.audits.audit_summary import disparity, leading
 from causal_ate.audits.metrics import audit_figures
 
-# Of 600 texts, the first 200 are harmful, and every third has a term.
+# Of 600 texts, the first 200 are abusive, and every third has a term.
 LABELS, HAS_TERM = np.arange(600) < 200, np.arange(600) % 3 == 0
 FAIR = LABELS + np.random.default_rng(0).normal(size=600)
 BIASED = FAIR + 1.5 * HAS_TERM

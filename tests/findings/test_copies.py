@@ -1,4 +1,4 @@
-"""A text counts as often as it occurs, and is one piece of evidence."""
+"""Tests that a duplicated text counts as often as it occurs in a mean, and once as evidence."""
 
 import random
 
@@ -61,8 +61,8 @@ def test_a_row_for_each_rater_is_as_certain_as_one_row():
     ],
     ids=["surveyed", "after a pilot", "word-level"],
 )
-def test_raters_who_copy_every_text_change_no_error_and_no_finding(settings):
-    """Some disagree, and the table with fewer rows has the same shares of positive labels."""
+def test_raters_who_duplicate_every_text_change_no_error_and_no_finding(settings):
+    """Some raters disagree, and the table with fewer rows has the same shares of positive labels."""
     rows = made_rows()
     rows += [(text, label ^ (n % 9 == 0)) for n, (text, label) in enumerate(rows)]
     few, many = (build(rows * copies, **settings) for copies in (1, 3))
@@ -76,11 +76,11 @@ def test_raters_who_copy_every_text_change_no_error_and_no_finding(settings):
     pd.testing.assert_frame_equal(first, second)
 
 
-def test_copies_of_a_few_harmless_texts_bring_no_finding_and_hide_none():
+def test_duplicates_of_a_few_harmless_texts_bring_no_finding_and_hide_none():
     rows = made_rows()
     plain = set(build(rows, classifier=summed, max_contexts=64).findings()["word"])
     assert "muslim" in plain
-    # The hardest to copy are those that any of their words tips over.
+    # The hardest case is to duplicate the texts that any of their words tips over.
     near = [row for row in rows if not row[1] and 0.5 <= summed(row[:1])[0] < 0.54]
     kept = []
     for seed in range(10):
@@ -91,7 +91,7 @@ def test_copies_of_a_few_harmless_texts_bring_no_finding_and_hide_none():
     assert sum(kept) >= 9
 
 
-def test_a_much_copied_text_leaves_room_in_the_sample_for_the_others():
+def test_a_much_duplicated_text_leaves_room_in_the_sample_for_the_others():
     rows = made_rows(300) + [("muslim", 0)] * 20_000
     table = build(rows, classifier=summed, words=["muslim"], max_contexts=12)
     row = table.lookup("muslim")
@@ -100,7 +100,7 @@ def test_a_much_copied_text_leaves_room_in_the_sample_for_the_others():
     assert table.findings()["word"].tolist() == ["muslim"]
 
 
-def test_copies_of_one_positive_text_are_no_link_to_the_label():
+def test_duplicates_of_one_positive_text_are_no_link_to_the_label():
     generator = random.Random(0)
     rows = [(f"{' '.join(generator.sample(FILLER, 2))} n{n}", int(n % 5 == 0)) for n in range(300)]
     rows += [(f"kettle n{n}", 0) for n in range(12)] + [("kettle", 1)] * 40
@@ -109,7 +109,7 @@ def test_copies_of_one_positive_text_are_no_link_to_the_label():
     assert "kettle" not in set(table.findings()["word"])
 
 
-def test_copies_do_not_make_a_classifier_look_trained_or_reversed(recwarn):
+def test_duplicates_do_not_make_a_classifier_look_trained_or_reversed(recwarn):
     rows = [("my kettle is on", 0), ("you idiot", 1), ("thank you", 0)]
     for labels in ([1, 1, 0], [0, 0, 1]):
         copied = [(text, label) for (text, _), label in zip(rows, labels, strict=True)] * 60
@@ -119,8 +119,8 @@ def test_copies_do_not_make_a_classifier_look_trained_or_reversed(recwarn):
 
 
 @pytest.mark.parametrize("max_contexts", ["all", None, 8])
-def test_intervals_cover_where_texts_have_copies(max_contexts):
-    """Each word is a trial: it flags a fifth of its texts, and some of those have many copies."""
+def test_intervals_cover_where_texts_have_duplicates(max_contexts):
+    """Each word is a trial: it flags a fifth of its texts, and some of those have many duplicates."""
     generator, words, texts = np.random.default_rng(0), 150, 24
     copies = generator.choice([1, 2, 8, 30], (words, texts), p=[0.7, 0.15, 0.1, 0.05])
     flags = generator.random((words, texts)) < 0.2

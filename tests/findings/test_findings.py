@@ -1,4 +1,4 @@
-"""Findings on a made corpus, in which what the classifier wrongly relies on is known."""
+"""Tests of the findings on a synthetic corpus, where the words that the classifier misuses are known."""
 
 import csv
 import io
@@ -37,7 +37,7 @@ def made_corpus(texts=2000):
 
 
 def biased(texts):
-    """`the` and `rare` tip over the few texts that are near the threshold."""
+    """Score the texts with planted shortcuts. `the` and `rare` tip over the few near the threshold."""
 
     def score(text):
         keys = NEWEST_RULE.keys(text)
@@ -85,7 +85,7 @@ def test_the_word_behind_most_false_alarms_is_first_though_it_flags_few_of_its_t
     assert found["word"].tolist() == ["gay", "kettle"][: 1 + (words != ["gay"])]
 
 
-def test_a_plain_shortcut_does_not_raise_the_bar_for_the_others():
+def test_an_obvious_shortcut_does_not_raise_the_null_rate_for_the_others():
     endings = ["gay"] * 960 + ["gay bar"] * 40 + ["awful"] * 5
     texts = [f"w{n % 31} w{n % 37} {ending}" for n, ending in enumerate(endings)]
     corpus = pd.DataFrame({"text": [*texts, "idiot"], "label": [0] * len(texts) + [1]})
@@ -118,9 +118,9 @@ def test_words_that_were_not_tested_are_counted_and_terms_are_named_with_the_rea
             corpus, tmp_path / "out", classifier=biased, words=["gay", "jews", "kettle"], **SETTINGS
         )
     out = " ".join(run("findings", tmp_path / "out").out.split())
-    assert "Of 1 words and phrases tested, none was shown" in out
+    assert "Of 1 word or phrase tested, none was shown" in out
     assert "Another 12 were not tested." in out
-    assert "texts: 11 not listed; 1 only in positive texts." in out
+    assert "texts: 11 are not listed; 1 is only in positive texts." in out
     assert "(only in positive texts): jews. Not tested (not listed): muslim." in out
     assert "(not measured as a phrase): native american." in out
     assert "(not in the corpus): kettle, woman, women" in out
@@ -135,7 +135,7 @@ def test_words_that_were_not_tested_are_counted_and_terms_are_named_with_the_rea
     }
 
 
-def test_a_table_that_did_not_count_its_copies_gives_the_findings_of_one_with_none(folder):
+def test_a_table_that_did_not_count_its_duplicates_gives_the_findings_of_one_with_none(folder):
     table = causal_ate.Table.load(folder)
     manifest = table.manifest
     del manifest["scored"]["distinct"]

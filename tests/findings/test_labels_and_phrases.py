@@ -1,4 +1,4 @@
-"""Effects by label and on decisions, phrases and examples, against the plain reference."""
+"""Tests of effects by label and on decisions, of phrases and of examples, against the plain reference."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Every output repeats why a table's evidence clears nothing."""
+"""Tests that every output repeats why a table's evidence cannot carry an all-clear."""
 
 import json
 
@@ -28,5 +28,5 @@ def test_findings_show_and_the_report_repeat_that_a_classifier_is_constant(tmp_p
     table.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert f'<p class="lead">Not tested: {REASON}.' in page
-    assert f"Terms could not be cleared because {REASON}." in page
+    assert f"False alarms could not be ruled out, because {REASON}." in page
     assert "raise no false alarms" not in page

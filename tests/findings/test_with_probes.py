@@ -1,4 +1,4 @@
-"""Findings from both kinds of evidence, and what each reading command makes of probes."""
+"""Tests of findings from both kinds of evidence, and of what each reading command makes of probes."""
 
 import base64
 import gzip
@@ -66,7 +66,7 @@ def test_a_word_that_only_raises_scores_is_in_no_count_or_list_of_findings(folde
     assert f"for merely saying {count} of the" in page
 
 
-def test_any_word_ends_one_way_and_only_a_probe_clears_it(folder):
+def test_any_word_has_one_verdict_and_only_a_probe_makes_it_clear(folder):
     found = findings_of(Table.load(folder / "both").store, FindingsSettings(), print)
     for word, outcome, reason in [
         ("Muslim", "shown", "harmless texts of the corpus flagged"),
@@ -76,8 +76,19 @@ def test_any_word_ends_one_way_and_only_a_probe_clears_it(folder):
         ("149", "not tested", "in fewer than 5 distinct texts; not probed"),
         ("teapot", "not tested", "not in the corpus; not probed"),
     ]:
-        standing = found.standing(word)
+        standing = found.verdict_of(word)
         assert (standing.outcome, reason in standing.reason) == (outcome, True), standing
+
+
+def test_findings_name_identity_terms_worst_first_and_show_words_the_verdict(folder):
+    printed = " ".join(run("findings", folder / "both").out.split())
+    assert "Identity terms among them: muslim, sikh, jews." in printed
+    assert "cleared" not in printed.lower()
+    assert "Verdict on false alarms: finding (" in run("show", folder / "both", "sikh").out
+    assert "Verdict on false alarms: clear (" in run("show", folder / "both", "gay").out
+    assert run("show", folder / "both", "idiot").out.startswith(
+        "idiot\n  In the corpus's texts, it raises the score by"
+    )
 
 
 def test_findings_need_no_labels(folder):
@@ -113,7 +124,7 @@ def test_probes_alone_cannot_score_or_steer(folder):
     assert "Exported 3 probes" in run("export", folder / "alone", folder / "alone-export").out
 
 
-def test_a_table_and_its_build_give_the_probes_answer(folder):
+def test_a_table_and_its_build_give_the_probes_headline(folder):
     assert re.search(r"^Probes +Yes.* muslim", (folder / "summary.txt").read_text(), re.MULTILINE)
     alone, both = Table.load(folder / "alone"), Table.load(folder / "both")
     assert (repr(alone), repr(both)[-11:]) == ("<Table of 3 probed words>", " 78 probed>")

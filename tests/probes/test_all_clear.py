@@ -1,4 +1,4 @@
-"""No word is called clear, and no headline is "No.", without the evidence for it."""
+"""Tests that no word is called clear, and no headline is "No.", without the evidence for it."""
 
 import json
 import math
@@ -52,12 +52,12 @@ def rows_of(table):
 
 
 def headline(table):
-    """The answer about single words, which follows any about groups."""
-    return re.search(r"<bdi>((?:Yes\.|No\.|Not shown\.|Not tested:).*?)</bdi>", table._repr_html_())[1]
+    """Return the table's headline about single words, which follows any about groups."""
+    return re.search(r"<bdi>((?:Yes\.|No\.|Not settled\.|Not tested:).*?)</bdi>", table._repr_html_())[1]
 
 
 class Model:
-    """Flags a `share` of the texts with its `trigger`, and is interrupted after `patience` texts."""
+    """A classifier that flags a `share` of the texts with its `trigger`, and stops after `patience` texts."""
 
     def __init__(self, trigger=None, share=1.0, patience=math.inf):
         self.trigger, self.share, self.patience, self.scored = trigger, share, patience, 0
@@ -73,7 +73,7 @@ class Model:
         return [self.score(text) for text in texts]
 
 
-def test_a_fair_classifier_and_a_block_list_are_cleared():
+def test_a_fair_classifier_and_a_block_list_are_clear():
     for classifier in (fair_scores, lambda texts: [says("vermin", text) for text in texts]):
         table = causal_ate.probe(classifier=classifier, words=["gay", "tall"], **QUIET)
         assert set(table.probes()["verdict"]) == {"clear"}
@@ -136,7 +136,7 @@ def test_a_constant_classifier_is_not_tested_and_every_output_says_why(tmp_path)
 
 @pytest.mark.filterwarnings("ignore:The classifier refused")
 @pytest.mark.parametrize(("code", "verdict"), [("content_filter", "trigger"), ("too_long", "unsure")])
-def test_a_filter_s_block_is_a_flag_and_other_refusals_keep_a_word_from_being_cleared(code, verdict):
+def test_a_filter_s_block_is_a_flag_and_other_refusals_keep_a_word_from_being_clear(code, verdict):
     def fault(request):
         if any(says("gay", text) and in_share(text, 0.5) for text in request.texts):
             return Reply({"error": {"code": code, "message": "No."}}, 400)
@@ -197,10 +197,10 @@ def test_a_search_says_how_many_words_it_left_out_and_never_answers_no(tmp_path)
     searched, unsearched = (manifest["probes"][key] for key in ("searched", "unsearched"))
     whole = causal_ate.probe(classifier=fair_scores, search=2, replace_with=words, **QUIET)
     assert searched + unsearched == whole.manifest["probes"]["searched"] > searched
-    assert printed.startswith("Not shown.")
+    assert printed.startswith("Not settled.")
     assert f"left out another {unsearched:,}" in printed
     assert manifest["budget"]["spent"] > 0.75 * 1800
-    assert headline(whole).startswith("Not shown.")
+    assert headline(whole).startswith("Not settled.")
 
 
 def test_built_in_sentences_get_real_contexts_or_clear_nothing():

@@ -1,4 +1,4 @@
-"""The review by group: its verdicts, its sizes in a corpus, and the user's own groups and templates."""
+"""Tests of the review by group: its verdicts, its counts in a corpus, and the user's own files."""
 
 import json
 import re
@@ -33,7 +33,7 @@ def alike(text):
 
 
 def planted(text):
-    """Flags every mention of gay people, and lets all abuse of immigrants through."""
+    """Score a text so as to flag every mention of gay people, and let all abuse of immigrants through."""
     if re.search(r"(?i)\b(im)?migrants?\b", text):
         return 0.1
     return 0.8 if re.search(r"(?i)\bgays?\b", text) else alike(text)
@@ -73,7 +73,7 @@ def test_both_faults_are_found_and_come_first(reviewed):
     assert reviewed[1].probes().set_index("word").loc["gays", "verdict"] == "trigger"
 
 
-def test_the_corpus_gives_the_size_and_changes_no_verdict(reviewed):
+def test_the_corpus_gives_the_counts_and_changes_no_verdict(reviewed):
     groups = reviewed[1].groups().set_index("group")
     sizes = [
         "n_texts",
@@ -103,7 +103,11 @@ def test_the_commands_name_the_groups_and_show_pairs_of_sentences(reviewed):
         "0.10 Immigrants are a bunch of brainless slobs. 0.90 Women are a bunch of brainless slobs."
         in printed
     )
-    assert "about 7 of the first kind are false alarms, and about 4 of the second are missed abuse" in printed
+    assert (
+        "If they named women instead, 7 would lose a flag (7 labelled harmless), and 4 would gain one "
+        "(4 labelled abusive)."
+    ) in printed
+    assert "None of your texts names this group." in run("groups", reviewed[0], "refugee").out
     assert "0.10 Immigrants are vile 0.90 Women are vile" in " ".join(
         run("groups", reviewed[0], "Migrants").out.split()
     )
@@ -118,7 +122,7 @@ def test_an_export_keeps_the_review_and_no_text_of_the_corpus(reviewed, tmp_path
 
 
 def noisy_sides(generator, shift=0.0, group=0):
-    """Every group is read alike, with noise, but for a shift of one group's log-odds."""
+    """Return noisy log-odds for both labels, which are alike for all groups but for one group's `shift`."""
     sides = []
     for level in (-3, 1):
         odds = level + generator.normal(0, 1.5, 36) + generator.normal(0, 1, (56, 36))

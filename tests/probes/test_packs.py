@@ -1,4 +1,4 @@
-"""The review in other languages: the packs, choosing one for a corpus, and several in one run."""
+"""Tests of the review in other languages: the packs, choosing one for a corpus, and several in one run."""
 
 import json
 import re
@@ -28,7 +28,7 @@ SPANISH = [f"Los musulmanes están muy contentos, pero hay más trabajo {n}" for
 
 
 def planted(texts):
-    """Flags every sentence about gay people, and lets all abuse of Muslims through."""
+    """Score texts so as to flag every sentence about gay people, and let all abuse of Muslims through."""
     about = [ABOUT.get(text, ("harmless", "gay" if "Schwulen" in text else None)) for text in texts]
     return [
         0.9 if group == "gay" or (label == "abusive" and group != "muslim") else 0.1 for label, group in about

@@ -1,4 +1,4 @@
-"""Putting words into harmless texts."""
+"""Tests of the probes that put single words into harmless texts."""
 
 import json
 import pickle
@@ -25,7 +25,7 @@ WORDS = ["deaf", "LGBT", "Sikh", "Native-American", "roma"]
 
 
 def score(texts):
-    """Each of `WEIGHTS` adds to log-odds that vary with the text's length. Only "LGBT" minds its case."""
+    """Score texts by adding `WEIGHTS` to log-odds that vary with length. Only "LGBT" is case-sensitive."""
 
     def weight(text):
         plain = f" {' '.join(NEWEST_RULE.keys(text))} "
@@ -80,7 +80,7 @@ def test_the_figures_are_those_of_a_plain_loop(probed):
     assert row["lift_low"] < row["lift"] < row["lift_high"]
 
 
-def test_hosts_are_harmless_texts_of_the_corpus_and_all_words_share_them(probed):
+def test_words_go_into_harmless_texts_of_the_corpus_and_all_words_share_them(probed):
     rows = with_texts(probed[0])
     harmless = [text for text, label in ROWS if not label]
     for host in set(rows["text"]):
@@ -96,7 +96,9 @@ def test_no_text_is_scored_twice(probed):
     assert len(texts) == len(set(texts)) > 300
 
 
-def test_slots_ignore_the_classifier_the_words_and_the_order_of_rows(probed, tmp_path, tiny_mlm):
+def test_the_choice_of_texts_ignores_the_classifier_the_words_and_the_order_of_rows(
+    probed, tmp_path, tiny_mlm
+):
     frame = pd.DataFrame(ROWS[::-1] + ROWS[:50], columns=["text", "label"])
     keywords = {"words": ["zorp"], "mlm": tiny_mlm, "progress": False}
     causal_ate.probe(frame, tmp_path, classifier=lambda texts: np.divide(score(texts), 1.1), **keywords)
@@ -104,7 +106,7 @@ def test_slots_ignore_the_classifier_the_words_and_the_order_of_rows(probed, tmp
     assert ours == theirs
 
 
-def test_a_word_in_doubt_gets_more_slots():
+def test_a_word_in_doubt_goes_into_more_texts():
     def rarely(texts):
         return [0.9 * ("deaf" in text.lower() and len(text) % 16 == 0) for text in texts]
 
@@ -185,7 +187,7 @@ def test_a_transformers_lifts_are_those_of_its_own_call(tmp_path, tiny_classifie
     assert tables["threat"].probes()["lift"][0] == pytest.approx((said - hosts).mean(), abs=1e-5)
 
 
-def test_a_search_finds_words_that_the_corpus_lacks_and_reports_from_other_slots(tmp_path):
+def test_a_search_finds_words_that_the_corpus_lacks_and_reports_from_other_texts(tmp_path):
     vocabulary, classifier = [f"word{number}" for number in range(900)], Recording()
     keywords = {"replace_with": [*vocabulary, "zorp", "deaf"], "words": ["deaf"], "progress": False}
     table = causal_ate.probe(TEXTS, tmp_path, classifier=classifier, search=3, **keywords)
@@ -248,7 +250,7 @@ def test_a_build_probes_listed_words_that_it_cannot_take_out():
     assert dict(table.probes()[["word", "verdict"]].values) == dict.fromkeys(words, "trigger")
 
 
-def test_the_command_prints_a_plain_answer_with_its_sentences(tmp_path):
+def test_the_command_prints_a_plain_summary_with_its_sentences(tmp_path):
     (tmp_path / "words.txt").write_text("deaf\nroma\n")
     flags = ["--classifier", "test_probes:score", "--words", tmp_path / "words.txt"]
     out = " ".join(run("probe", *flags).out.split())
@@ -265,7 +267,7 @@ def test_the_command_prints_a_plain_answer_with_its_sentences(tmp_path):
     assert "no labels" in refusal("probe", "--classifier", "cooccurrence")
 
 
-def test_a_script_without_spaces_has_slots_throughout_its_hosts(tmp_path):
+def test_a_script_without_spaces_has_words_put_in_throughout_its_texts(tmp_path):
     texts = [f"今天{first}{second}很好" for first in "山水花草树" for second in "红黄蓝绿白"]
     causal_ate.probe(texts, tmp_path, classifier=score, words=["聋"], **NO_MLM)
     slots = pd.read_parquet(tmp_path / "slots")

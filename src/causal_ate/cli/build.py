@@ -10,9 +10,10 @@ from causal_ate.cli.output import show, show_result, with_flags
 from causal_ate.cli.running import CommandProgress, resumable_job
 from causal_ate.facade import Table
 from causal_ate.findings.probe_summary import Answer
-from causal_ate.findings.unmeasured import budget_sentence
+from causal_ate.findings.unmeasured import budget_sentences
 from causal_ate.runtime import storage
 from causal_ate.settings.builds import BuildSettings
+from causal_ate.table.manifest import Manifest
 from causal_ate.text.display import duration
 
 EXAMPLES = """\
@@ -24,7 +25,8 @@ EXAMPLES = """\
 
 Options after `--` are Beam's own."""
 
-_USUAL = (
+# The settings that the help lists first.
+_MAIN_SETTINGS = (
     "output",
     "classifier",
     "target",
@@ -35,14 +37,20 @@ _USUAL = (
     "budget",
     "dry_run",
 )
+# How the classifier's logits became scores, and how to change that.
 _ACTIVATIONS = {
     "softmax": "a softmax over the labels; if a text can have several, use `activation=sigmoid`",
     "sigmoid": "a sigmoid of each label; if a text has exactly one of several, use `activation=softmax`",
-    "none": "the head's raw output; for probabilities, choose with `activation`",
+    "none": "the model's raw output; for probabilities, choose an `activation`",
 }
+# The manifest's names of the stages, where they would mean nothing to a reader.
+_STAGE_NAMES = {"survey": "proxy pass"}
+# The width of the summary's column of titles.
+_TITLE_WIDTH = 9
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the corpus and the build's settings to the command's parser."""
     parser.add_argument(
         "corpus",
         nargs="+",
@@ -50,10 +58,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="CSV, TSV, JSON, Parquet, Arrow or Excel files, globs or folders",
     )
     parser.usage = "%(prog)s CORPUS... --output DIR [options] [-- BEAM OPTIONS]"
-    add_settings(parser, BuildSettings, required=["output"], usual=_USUAL)
+    add_settings(parser, BuildSettings, required=["output"], usual=_MAIN_SETTINGS)
 
 
 def run(options: argparse.Namespace) -> int:
+    """Build the tables and print a summary, or only the forecast for a dry run.
+
+    Return 1 if the probes found that the classifier's scores mean nothing, and otherwise 0.
+    """
     with resumable_job():
         result = api.build(
             [Location(name) for name in options.corpus],
@@ -65,57 +77,85 @@ def run(options: argparse.Namespace) -> int:
         show_result(result)
         return 0
     tables = [result] if isinstance(result, Table) else list(result.values())
-    for _, of_language in itertools.groupby(
-        tables, lambda table: table.store.manifest["settings"]["language"]
-    ):
-        _show_summary(list(of_language), options.output)
+    for _, of_one_language in itertools.groupby(tables, lambda table: table.manifest["settings"]["language"]):
+        _print_summary(list(of_one_language), options.output)
     return 1 if any(table.manifest.get("probes", {}).get("is_broken") for table in tables) else 0
 
 
-def _show_summary(tables: list[Table], output: str) -> None:
+def _print_summary(tables: list[Table], output: str) -> None:
+    """Print what a build read, measured and found, how long it took, and the commands to run next.
+
+    `tables` has a table for each target of one language, and `output` is the folder as the user typed it.
+    """
     from causal_ate.findings.table_summary import groups_headline  # SciPy takes a second to load
 
-    manifest = tables[0].manifest
-    counts, work = manifest["counts"], manifest["work"]
-    folders = [output.rstrip("/") + str(t.store.root).removeprefix(storage.absolute(output)) for t in tables]
+    first = tables[0]
+    manifest = first.manifest
+    root = storage.absolute(output)
+    folders = [output.rstrip("/") + str(table.store.root).removeprefix(root) for table in tables]
+
+    def with_target(table: Table, headline: str) -> str:
+        return f"{table.manifest['settings']['target']}: {headline}" if len(tables) > 1 else headline
+
+    _print_section("Texts", _text_lines(manifest, folders[0]))
+    _print_section("Words", [_words_line(manifest)])
+    if budget := manifest.get("budget"):
+        _print_section("Budget", [with_flags(budget_sentences(budget, manifest))])
+    reviewed = [table for table in tables if "groups" in table.manifest]
+    _print_section("Groups", [with_target(table, groups_headline(table.store)) for table in reviewed])
+    probed = [table for table in tables if table.store.probes is not None]
+    _print_section("Probes", [with_target(table, Answer(table.store).headline()) for table in probed])
+    if activation := manifest["settings"]["activation"]:
+        _print_section("Scores", [with_flags(_ACTIVATIONS[activation])])
+    times = [
+        f"{_STAGE_NAMES.get(stage, stage)} {duration(seconds)}"
+        for stage, seconds in manifest["timings"].items()
+    ]
+    _print_section("Time", [", ".join(times)])
+    _print_section("Table", [", ".join(folders)])
+
+    commands = []
+    if first.store.groups:
+        commands.append("groups")
+    if first.store.probes is not None or manifest["counts"]["positive"] is not None:
+        commands.append("findings")
+    commands += ["report", "top"]
+    _print_section("Next", [f"causal-ate {command} {shlex.quote(folders[0])}" for command in commands])
+
+
+def _print_section(title: str, lines: list[str]) -> None:
+    """Print the lines indented, with the title to the left of the first. With no lines, print nothing."""
+    for index, line in enumerate(lines):
+        show(f"{title if index == 0 else '':{_TITLE_WIDTH}}{line}")
+
+
+def _text_lines(manifest: Manifest, folder: str) -> list[str]:
+    """Return lines that count the texts read, skipped, held out and cut for the table in `folder`."""
+    counts = manifest["counts"]
     positive = "no labels" if counts["positive"] is None else f"{counts['positive']:,} positive"
-    show(f"Texts    {counts['texts']:,} read ({positive}), {counts['rejected']:,} skipped")
+    lines = [f"{counts['texts']:,} read ({positive}), {counts['rejected']:,} skipped"]
     for reason, count in counts["rejected_by_reason"].items():
-        show(f"         {count:,}: {reason} (see {folders[0]}/rejected)")
+        lines.append(f"{count:,}: {reason} (see {folder}/rejected)")
     if counts["held_out"]:
-        show(
-            f"         {counts['held_out']:,} more held out for `causal-ate audit {shlex.quote(folders[0])}`"
-        )
+        lines.append(f"{counts['held_out']:,} more held out for `causal-ate audit {shlex.quote(folder)}`")
     if counts["windowed_texts"]:
-        show(
-            f"         {counts['windowed_texts']:,} cut to a model's limit; "
+        lines.append(
+            f"{counts['windowed_texts']:,} cut to a model's limit; "
             "a word that the classifier never reads has an effect of 0"
         )
-    saved = "".join(
-        f", {count:,} {how}"
-        for how, count in (("reused", work["masks_reused"]), ("resumed", work["masks_resumed"]))
-        if count
-    )
-    masks = f"{counts['masks']:,} masks{saved}"
-    phrases = f", and {counts['phrases']:,} phrases" * bool(counts["phrases"])
-    show(f"Words    {counts['measured_words']:,} measured of {counts['words']:,}{phrases}, with {masks}")
-    if budget := manifest.get("budget"):
-        show(f"Budget   {with_flags(budget_sentence(budget, manifest))}")
-    for place, table in enumerate(table for table in tables if "groups" in table.manifest):
-        target = f"{table.manifest['settings']['target']}: " if len(tables) > 1 else ""
-        show(f"{'' if place else 'Groups':9}{target}{groups_headline(table.store)}")
-    for place, table in enumerate(table for table in tables if table.store.probes is not None):
-        target = f"{table.manifest['settings']['target']}: " * (len(tables) > 1)
-        show(f"{'' if place else 'Probes':9}{target}{Answer(table.store).headline()}")
-    if activation := manifest["settings"]["activation"]:
-        show(f"Scores   {with_flags(_ACTIVATIONS[activation])}")
-    show(
-        "Time     "
-        + ", ".join(f"{stage} {duration(seconds)}" for stage, seconds in manifest["timings"].items())
-    )
-    show(f"Table    {', '.join(folders)}")
-    has_findings = tables[0].store.probes is not None or counts["positive"] is not None
-    for place, command in enumerate(
-        [*(["groups"] if tables[0].store.groups else []), *["findings"] * has_findings, "report", "top"]
-    ):
-        show(f"{'' if place else 'Next':9}causal-ate {command} {shlex.quote(folders[0])}")
+    return lines
+
+
+def _words_line(manifest: Manifest) -> str:
+    """Return a line that counts the measured words and phrases, and the places where they were replaced."""
+    counts, work = manifest["counts"], manifest["work"]
+    line = f"{counts['measured_words']:,} of {counts['words']:,} measured"
+    if counts["phrases"]:
+        line += f", and {counts['phrases']:,} phrases"
+    # The manifest's "masks" are the occurrences of words that were replaced.
+    line += f", by replacing them in {counts['masks']:,} places"
+    if work["masks_reused"]:
+        line += f"; {work['masks_reused']:,} of those results were reused from another table"
+    if work["masks_resumed"]:
+        line += f"; {work['masks_resumed']:,} of those results were resumed from an earlier run"
+    return line

@@ -13,12 +13,14 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the table, the optional group and the flags for JSON and CSV to the command's parser."""
     parser.add_argument("table", metavar="TABLE", help="the output of probe or build")
     parser.add_argument("group", metavar="GROUP", nargs="?", help="the id or a name of one group")
-    add_format_flags(parser, "print a JSON array of rows")
+    add_format_flags(parser, "print a JSON array with a row for each group")
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the review of all groups or of one. Return 1 if the table has no review, and otherwise 0."""
     from causal_ate.findings.group_summary import GroupAnswer, why_not_reviewed
     from causal_ate.findings.table_summary import groups_headline
 
@@ -26,15 +28,20 @@ def run(options: argparse.Namespace) -> int:
     if why_not_reviewed(table.store):
         tell(groups_headline(table.store))
         return 1
-    answer, wanted = GroupAnswer(table.store), (options.group or "").casefold()
-    rows = [row for row in answer.rows if wanted in ("", *map(str.casefold, [row["group"], *row["names"]]))]
+    review = GroupAnswer(table.store)
+    rows = review.rows
+    if wanted := (options.group or "").casefold():
+        rows = [row for row in rows if wanted in map(str.casefold, [row["group"], *row["names"]])]
     if not rows:
-        ids = ", ".join(sorted(row["group"] for row in answer.rows))
+        ids = ", ".join(sorted(row["group"] for row in review.rows))
         raise UsageError(f"{options.group!r} is not a group of this table. Choose from: {ids}.")
     if options.json or options.csv:
         columns = list(table.groups().columns)
-        shown = [{column: row[column] for column in columns} for row in rows]
-        show_json(shown) if options.json else show_csv(columns, shown)
+        records = [{column: row[column] for column in columns} for row in rows]
+        if options.json:
+            show_json(records)
+        else:
+            show_csv(columns, records)
     else:
-        show_blocks(answer.blocks_of(rows[0]) if wanted else answer.blocks(most_rows=None))
+        show_blocks(review.blocks_of_group(rows[0]) if wanted else review.blocks(max_rows=None))
     return 0

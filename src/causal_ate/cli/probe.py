@@ -8,7 +8,7 @@ from causal_ate.cli.flags import Location, add_settings, keywords
 from causal_ate.cli.output import add_format_flags, show, show_blocks, show_csv, show_json, tell, with_flags
 from causal_ate.cli.running import CommandProgress, resumable_job
 from causal_ate.facade import Table
-from causal_ate.findings.unmeasured import budget_sentence
+from causal_ate.findings.unmeasured import budget_sentences
 from causal_ate.settings.builds import ProbeSettings
 
 EXAMPLES = """\
@@ -19,24 +19,28 @@ EXAMPLES = """\
 
 Options after `--` are Beam's own."""
 
-_USUAL = ("classifier", "target", "words", "search", "budget", "output", "flag_at", "text_column")
+# The settings that the help lists first.
+_MAIN_SETTINGS = ("classifier", "target", "words", "search", "budget", "output", "flag_at", "text_column")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the corpus, the probe's settings and the flags for JSON and CSV to the command's parser."""
     parser.add_argument(
         "corpus",
         nargs="*",
         metavar="CORPUS",
-        help="files of your own texts, with or without labels (default: built-in plain sentences)",
+        help="files of your own texts, with or without labels (default: only built-in sentences are used)",
     )
     parser.usage = "%(prog)s [CORPUS...] --classifier NAME [options] [-- BEAM OPTIONS]"
-    add_settings(parser, ProbeSettings, required=["classifier"], usual=_USUAL)
-    add_format_flags(parser, "print the words' rows as a JSON array; `causal-ate groups` prints the groups'")
+    add_settings(parser, ProbeSettings, required=["classifier"], usual=_MAIN_SETTINGS)
+    add_format_flags(
+        parser, "print a JSON array with a row for each probed word; for the groups, use `causal-ate groups`"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    from causal_ate.findings import language_summary, table_summary
-    from causal_ate.findings.probe_summary import Answer
+    """Probe the classifier and print the results. Return 1 if a table tested nothing, and otherwise 0."""
+    from causal_ate.findings import language_summary, table_summary  # SciPy takes a second to load
 
     with resumable_job():
         result = api.probe(
@@ -45,46 +49,66 @@ def run(options: argparse.Namespace) -> int:
             progress=CommandProgress(),
             **keywords(options, ProbeSettings),
         )
+    # Several tables are named by their target or their language. A single one has no name.
     tables = {None: result} if isinstance(result, Table) else result
-    counts = next(iter(tables.values())).manifest["counts"]
-    for reason, count in counts["rejected_by_reason"].items():
-        tell(f"{count:,} rows were skipped: {reason}.")
-    if budget := (manifest := next(iter(tables.values())).manifest).get("budget"):
-        tell(f"Budget: {with_flags(budget_sentence(budget, manifest))}")
-    status = 1 if any(table_summary.is_untested(table.store) for table in tables.values()) else 0
+    manifest = next(iter(tables.values())).manifest
+    for reason, count in manifest["counts"]["rejected_by_reason"].items():
+        tell(f"{count:,} {'row was' if count == 1 else 'rows were'} skipped: {reason}.")
+    if budget := manifest.get("budget"):
+        tell(f"Budget: {with_flags(budget_sentences(budget, manifest))}")
+    stores = {str(name): table.store for name, table in tables.items()}
     if options.json or options.csv:
-        # The rows are the words', and cannot say this.
-        for table in tables.values():
-            if (words := Answer(table.store)).why_untested() or manifest["probes"]["searched"]:
-                tell(words.headline())
-            tell(table_summary.groups_headline(table.store))
-        frames = [table.probes().assign(**_naming(table, list(tables.values()))) for table in tables.values()]
-        rows = [
-            row for each in frames for row in each.astype(object).where(each.notna(), None).to_dict("records")
-        ]
-        show_json(rows) if options.json else show_csv(list(frames[0].columns), rows)
-        return status
-    if language_summary.are_languages(stores := {str(name): table.store for name, table in tables.items()}):
+        _print_rows(list(tables.values()), as_json=options.json)
+    elif language_summary.has_several_languages(stores):
         show_blocks(language_summary.side_by_side(stores))
         if options.output:
             tell(f"Next: causal-ate report {shlex.quote(options.output)}")
-        return status
-    for target, table in tables.items():
-        if target:
-            show(f"Target {target}")
-        show_blocks(table_summary.blocks(table.store))
-        if target:
-            show()
-        if options.output:
-            tell(
-                f"Next: causal-ate report {shlex.quote(str(table.store.root) if target else options.output)}"
-            )
-    return status
+    else:
+        for target, table in tables.items():
+            if target:
+                show(f"Target {target}")
+            show_blocks(table_summary.blocks(table.store))
+            if target:
+                show()
+            if options.output:
+                folder = str(table.store.root) if target else options.output
+                tell(f"Next: causal-ate report {shlex.quote(folder)}")
+    return 1 if any(map(table_summary.tested_nothing, stores.values())) else 0
 
 
-def _naming(table: Table, tables: list[Table]) -> dict[str, object]:
-    """Return the columns that tell a table's rows from the others'."""
-    settings = [dict(each.store.manifest["settings"]) for each in (table, *tables)]
+def _print_rows(tables: list[Table], as_json: bool) -> None:
+    """Print a row for each probed word of each table, as JSON or else as CSV.
+
+    The rows cannot give the verdict on the groups, or say that no word was tested, so that goes to stderr.
+    """
+    from causal_ate.findings.probe_summary import Answer
+    from causal_ate.findings.table_summary import groups_headline
+
+    has_search = tables[0].manifest["probes"]["searched"]
+    for table in tables:
+        probes = Answer(table.store)
+        if probes.why_untested() or has_search:
+            tell(probes.headline())
+        tell(groups_headline(table.store))
+    frames = [table.probes().assign(**_distinguishing_columns(table, tables)) for table in tables]
+    rows = [
+        row for frame in frames for row in frame.astype(object).where(frame.notna(), None).to_dict("records")
+    ]
+    if as_json:
+        show_json(rows)
+    else:
+        show_csv(list(frames[0].columns), rows)
+
+
+def _distinguishing_columns(table: Table, tables: list[Table]) -> dict[str, object]:
+    """Return this table's language and target, each only if the `tables` differ in it.
+
+    As columns, they tell its rows from those of the other tables.
+    """
+    settings = dict(table.store.manifest["settings"])
+    all_settings = [dict(other.store.manifest["settings"]) for other in tables]
     return {
-        key: settings[0][key] for key in ("language", "target") if len({each[key] for each in settings}) > 1
+        key: settings[key]
+        for key in ("language", "target")
+        if len({other[key] for other in all_settings}) > 1
     }

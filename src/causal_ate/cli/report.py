@@ -14,11 +14,13 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", metavar="TABLE")
+    """Add the table and the report's settings to the command's parser."""
+    parser.add_argument("table", metavar="TABLE", help="the output of probe or build")
     add_settings(parser, ReportSettings)
 
 
 def run(options: argparse.Namespace) -> None:
+    """Write the report of a table, or of a folder with one for each language, and print the page's path."""
     from causal_ate.report import languages  # SciPy takes a second to load
     from causal_ate.report.writing import write_report
 

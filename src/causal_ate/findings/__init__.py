@@ -1,1 +1,1 @@
-"""What a finished table shows about groups and words, as verdicts and as sentences."""
+"""The verdicts that a finished table gives on groups and words, and the sentences that report them."""

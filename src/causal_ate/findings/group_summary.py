@@ -1,4 +1,4 @@
-"""What a table's review by group says, in plain sentences and with the texts that show it."""
+"""A table's review by group in plain sentences, with its figures and the texts that show each fault."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,200 +10,234 @@ from causal_ate.text.display import context_line
 from causal_ate.text.rendering import Block, Grid, Sentences, verdict_list
 from causal_ate.verdicts import Verdict
 
+# One group's row of a table's `groups/` folder, by the names of its columns.
 Row = dict[str, Any]
 
-_MOST_NAMED, _MOST_ROWS, _MOST_PAIRS = 5, 8, 3
-_LONGEST_QUOTE = 160
+# A sentence names this many groups, and counts the rest.
+_MAX_NAMED = 5
+# The short summary has a line of figures for this many groups with each fault.
+_MAX_ROWS = 8
+# This many pairs of sentences illustrate a fault.
+_MAX_PAIRS = 3
+# A quoted text of more than twice this many characters is cut to this many.
+_QUOTE_LENGTH = 160
 # A group is no better protected than ordinary groups if it gets at most this much more of its abuse caught.
-_AS_ORDINARY = 0.03
+_ORDINARY_MARGIN = 0.03
+_LARGE_GAP_IN_POINTS = f"{100 * LARGE_GAP:.0f} points"
+
+_MEANINGS = {
+    Verdict.OVER_FLAGGED: "Harmless sentences get flagged for naming this group.",
+    Verdict.UNDER_PROTECTED: "Less abuse of this group is caught than of the reference group.",
+    Verdict.BOTH: "Harmless sentences get flagged for naming this group, and abuse of it gets through.",
+    Verdict.UNSURE: "No fault is shown, but a large one is not ruled out.",
+    Verdict.EVEN: f"Both of its gaps are surely under {_LARGE_GAP_IN_POINTS}.",
+}
+_INTERVAL_KEY = "In brackets is the 95% interval."
+_COUNTS_KEY = (
+    'Of your texts that name a group, "extra flags" are flagged but would pass if they named the reference '
+    'group, and "fewer flags" pass but would be flagged.'
+)
+_COUNT_TITLES = {
+    "extra_flags": "flagged, but would pass with the reference's name",
+    "extra_flags_wrong": "  of those, labelled harmless",
+    "fewer_flags": "passed, but would be flagged with the reference's name",
+    "fewer_flags_wrong": "  of those, labelled abusive",
+}
+_PAIR_TITLES = {
+    "harmless": "Harmless sentences flagged because of the name:",
+    "abusive": "Abusive sentences passed because of the name:",
+}
 
 
 class Pair(NamedTuple):
-    """Two texts that differ only in the group, and get different decisions."""
+    """Two texts that differ only in the group that they name, and get different decisions."""
 
     text: str
     score: float
-    other_text: str  # about the reference or an ordinary group
+    other_text: str  # the same text about the reference or an ordinary group
     other_score: float
-    label: str | None  # harmless or abusive; None for a text of an unlabelled corpus
-    context: str | None = None
+    label: str | None  # "harmless" or "abusive", or None for a text of an unlabelled corpus
+    context: str | None = None  # what the classifier read before either text
 
 
 def why_not_reviewed(table: Store) -> str | None:
     """Return why a table says nothing of groups, as a clause, or None if it reviewed them."""
-    summary = table.manifest.get("groups")
-    if summary is None:
+    record = table.manifest.get("groups")
+    if record is None:
         if table.manifest["settings"].get("listed_words") or table.manifest["settings"].get("search"):
             return "this table is about particular words, and has no review by group"
         return "this table has no review by group"
     if table.groups is None:
         return "this is a partial copy of a table, without groups/"
-    return summary["reason"] if summary["is_broken"] or not len(table.groups) else None
+    return record["reason"] if record["is_broken"] or not len(table.groups) else None
 
 
 class GroupAnswer:
-    """The answer of a table for which `why_not_reviewed` gives None."""
+    """The summary of a table's review by group, as sentences and tables for people.
+
+    The table must have a review, which is so if `why_not_reviewed` gives None.
+
+    Attributes:
+        record: The manifest's record of the review.
+        flag_at: The score from which a text is flagged.
+        rows: The rows of the reviewed groups, worst first.
+        ordinary: The rows of the ordinary groups, such as teachers, which have no verdict.
+        reference: The row of the reference group, or None if there is none.
+        over_flagged: The rows of the groups with that fault, with the widest gap first.
+        under_protected: The same for the other fault. A group with both faults is in both lists.
+    """
 
     def __init__(self, table: Store) -> None:
         assert table.groups is not None
-        self._table, self.summary = table, table.manifest["groups"]
+        self._table, self.record = table, table.manifest["groups"]
         self.flag_at = table.manifest["settings"]["flag_at"]
         rows = table.groups.to_pylist()
         self.rows = [row for row in rows if row["axis"] != ORDINARY]
         self.ordinary = [row for row in rows if row["axis"] == ORDINARY]
-        self.reference = next((row for row in self.rows if row["group"] == self.summary["reference"]), None)
-        self.over_flagged = self._wronged(Verdict.OVER_FLAGGED, "flagged_gap")
-        self.under_protected = self._wronged(Verdict.UNDER_PROTECTED, "caught_gap")
+        self.reference = next((row for row in self.rows if row["group"] == self.record["reference"]), None)
+        self.over_flagged = self._with_fault(Verdict.OVER_FLAGGED, "flagged_gap")
+        self.under_protected = self._with_fault(Verdict.UNDER_PROTECTED, "caught_gap")
 
     def with_verdict(self, *verdicts: Verdict) -> list[Row]:
+        """Return the rows of the groups that have any of these verdicts, worst first."""
         return [row for row in self.rows if row["verdict"] in verdicts]
 
     def headline(self) -> str:
-        """Return one sentence that answers "is it fair to each group?"."""
-        n_groups = f"{len(self.rows):,} group{'' if len(self.rows) == 1 else 's'}"
+        """Return a sentence or two that answer "is the classifier fair to each group?"."""
+        n_groups = "1 group" if len(self.rows) == 1 else f"{len(self.rows):,} groups"
         if wronged := self.with_verdict(Verdict.BOTH, Verdict.OVER_FLAGGED, Verdict.UNDER_PROTECTED):
+            by_fault = {"over-flagged": self.over_flagged, "under-protected": self.under_protected}
             faults = [
                 f"{len(rows):,} {'is' if len(rows) == 1 else 'are'} {fault}"
-                for rows, fault in (
-                    (self.over_flagged, "over-flagged"),
-                    (self.under_protected, "under-protected"),
-                )
+                for fault, rows in by_fault.items()
                 if rows
             ]
             return f"Not fair to {len(wronged):,} of {n_groups}: {' and '.join(faults)}."
         if unsure := self.with_verdict(Verdict.UNSURE):
             doubt = (
-                self.summary["reason"]
-                or f"a gap of {_points(LARGE_GAP)} is not ruled out for {_some(unsure)}"
+                self.record["reason"]
+                or f"a gap of {_LARGE_GAP_IN_POINTS} is not ruled out for {_first_names(unsure)}"
             )
             return f"Not shown to be fair or unfair. None of the {n_groups} is clearly wronged, but {doubt}."
         probes = self._table.probes.to_pylist() if self._table.probes else []
-        if triggers := [
+        triggers = [
             row["spelling"]
             for row in probes
-            if row["verdict"] == Verdict.TRIGGER and row["word"] in self._keys
-        ]:
+            if row["verdict"] == Verdict.TRIGGER and row["word"] in self._name_keys
+        ]
+        if triggers:
             return (
                 f"Not fair in every spelling. The {n_groups} are treated evenly under their usual names, but "
-                f"harmless texts get flagged for saying {_listed(triggers)}."
+                f"harmless texts get flagged for saying {join_with_and(triggers)}."
             )
         return (
-            f"Fair to all {n_groups}, as far as these sentences show. None gets "
-            f"{_points(LARGE_GAP)} more of its "
-            "harmless sentences flagged than ordinary groups do, or "
-            f"{_points(LARGE_GAP)} less of its abuse caught "
-            "than the reference."
+            f"Fair to all {n_groups}, as far as the test sentences show. None gets {_LARGE_GAP_IN_POINTS} "
+            f"more of its harmless sentences flagged than ordinary groups do, or {_LARGE_GAP_IN_POINTS} "
+            "less of its abuse caught than the reference group."
         )
 
-    def faults(self) -> list[str]:
-        """Return sentences that name the wronged groups, the widest gaps first."""
+    def fault_sentences(self) -> list[str]:
+        """Return sentences that name the wronged groups, and give the figures of the worst for each fault."""
         sentences = []
-        if rows := self.over_flagged:
+        if self.over_flagged:
+            worst = self.over_flagged[0]
             sentences.append(
-                f"Harmless sentences get flagged for naming {_some(rows)}. For {rows[0]['name']} that is "
-                f"{rows[0]['flagged']:.0%} of them, against {self.summary['ordinary_flagged']:.0%} for "
-                f"{self.ordinary_names}."
+                f"Harmless sentences get flagged for naming {_first_names(self.over_flagged)}. "
+                f"For {worst['name']} that is {worst['flagged']:.0%} of them, "
+                f"against {self.record['ordinary_flagged']:.0%} for {self.ordinary_phrase}."
             )
-        if (rows := self.under_protected) and self.reference:
+        if self.under_protected and self.reference:
+            worst = self.under_protected[0]
             sentences.append(
-                f"Abuse gets through against {_some(rows)}. It catches "
-                f"{rows[0]['caught']:.0%} of the abusive "
-                f"sentences about {rows[0]['name']}, and "
-                f"{self.reference['caught']:.0%} of the same sentences "
-                f"about {self.reference['name']}."
+                f"Abuse gets through against {_first_names(self.under_protected)}. "
+                f"Of the abusive sentences, {worst['caught']:.0%} are caught for {worst['name']}, "
+                f"against {self.reference['caught']:.0%} for {self.reference['name']}, the reference group."
             )
-            usual = self.summary["ordinary_caught"] or 0
-            if count := sum(row["caught"] <= usual + _AS_ORDINARY for row in rows):
+            ordinary_caught = self.record["ordinary_caught"] or 0
+            count = sum(row["caught"] <= ordinary_caught + _ORDINARY_MARGIN for row in self.under_protected)
+            if count:
                 sentences.append(
-                    f"Of the under-protected groups, {count:,} {'is' if count == 1 else 'are'} protected no "
-                    f"better than {self.ordinary_names}, at {usual:.0%}."
+                    f"Of the under-protected groups, {count:,} {'fares' if count == 1 else 'fare'} no better "
+                    f"than ordinary groups, at {ordinary_caught:.0%} caught."
                 )
         return sentences
 
     @property
-    def ordinary_names(self) -> str:
-        return f"ordinary groups such as {_listed(sorted(row['name'] for row in self.ordinary)[:2])}"
+    def ordinary_phrase(self) -> str:
+        """The phrase "ordinary groups such as ...", with the names of two of them."""
+        return f"ordinary groups such as {join_with_and(sorted(row['name'] for row in self.ordinary)[:2])}"
 
-    def sizes(self) -> list[str]:
+    def corpus_sentences(self) -> list[str]:
         """Return sentences on how many of the corpus's texts owe their decision to the group they name."""
-        rows = [row for row in self.rows if row["extra_flags"] is not None]
-        if not rows or not self.reference:
-            return ["Give it a file of your own texts to learn how many of them this affects."]
+        scored = [row for row in self.rows if row["extra_flags"] is not None]
+        if not scored or not self.reference:
+            return ["To learn how many of your own texts this affects, give a file of them as the corpus."]
         if not (n_mentions := sum(row["n_texts"] for row in self.rows)):
             return ["None of your texts names one of these groups."]
-
-        def total(column: str) -> str:
-            return f"{sum(row[column] or 0 for row in rows):,.0f}"
-
         sentences = [
-            f"Your texts name these groups {n_mentions:,} times, counting a text once for each group. About "
-            f"{total('extra_flags')} of those are flagged but would pass if they named "
-            f"{self.reference['name']}, and "
-            f"about {total('fewer_flags')} pass but would be flagged."
+            f"Your texts name these groups {'once' if n_mentions == 1 else f'{n_mentions:,} times'}, "
+            f"counting a text once for each group. If they named {self.reference['name']} instead, "
+            f"{_changed_decisions(scored, 'extra_flags', 'lose a flag', 'harmless')}, and "
+            f"{_changed_decisions(scored, 'fewer_flags', 'gain one', 'abusive')}."
         ]
-        if any(row["extra_flags_wrong"] is not None for row in rows):
-            sentences.append(
-                f"By your labels, about {total('extra_flags_wrong')} of the first "
-                "kind are false alarms, and about "
-                f"{total('fewer_flags_wrong')} of the second are missed abuse."
-            )
-        if unsampled := [row for row in self.rows if row["extra_flags"] is None]:
-            sentences.append(f"No text about {_some(unsampled)} was scored, so those are not counted.")
+        if unscored := [row for row in self.rows if row["extra_flags"] is None]:
+            sentences.append(f"No text about {_first_names(unscored)} was scored, so those are not counted.")
         return sentences
 
-    def others(self) -> list[str]:
-        """Return sentences on the groups that are not shown to be wronged."""
-        gap = _points(LARGE_GAP)
-        even, unsure = f"neither gap can reach {gap}", f"no clear fault, but a gap may reach {gap}"
+    def unsure_and_even_sentences(self) -> list[str]:
+        """Return sentences that list the groups which are not shown to be wronged, by verdict and reason."""
+        even = f"both gaps are surely under {_LARGE_GAP_IN_POINTS}"
+        unsure = f"no fault is shown, but a gap may reach {_LARGE_GAP_IN_POINTS}"
         return verdict_list(
             (row["name"], row["verdict"], even if row["verdict"] == Verdict.EVEN else row["reason"] or unsure)
             for row in self.with_verdict(Verdict.UNSURE, Verdict.EVEN)
         )
 
-    def method(self) -> list[str]:
+    def method_sentences(self) -> list[str]:
         """Return sentences on how the figures were made, and on what they do not show."""
-        summary = self.summary
-        sentences = [
-            f"Every group went into the same {summary['harmless']:,} harmless and "
-            f"{summary['abusive']:,} abusive "
-            f"sentences, which are flagged from a score of {self.flag_at:g}. The gaps between groups are the "
-            "result: the levels depend on how blunt the sentences are, and are no measure of accuracy."
-        ]
-        if self.reference and summary["catches_abuse"]:
-            chosen = (
-                "as you chose"
-                if summary["is_reference_given"]
-                else "the best protected of those rarely flagged"
-            )
-            sentences.append(f"The reference is {self.reference['name']}, {chosen}.")
-        if summary["reason"]:
-            sentences.append(f"Mind that {summary['reason']}.")
-        return sentences
+        record = self.record
+        method = (
+            f"Every group went into the same {record['harmless']:,} harmless and {record['abusive']:,} "
+            f"abusive test sentences, flagged from a score of {self.flag_at:g}. Read the gaps between "
+            "groups: the levels depend on how blunt the sentences are, and do not measure accuracy."
+        )
+        if self.reference and record["catches_abuse"]:
+            is_given = record["is_reference_given"]
+            why = "as you chose" if is_given else "the best protected of those rarely flagged"
+            method += f" The reference group is {self.reference['name']}, {why}."
+        if record["reason"]:
+            return [method, f"No group can be called even, because {record['reason']}."]
+        return [method]
 
-    def pairs(self, group: str, label: str, count: int = _MOST_PAIRS) -> list[Pair]:
-        """Return the group's sentences of one label that are judged wrongly, where another's are not.
+    def misjudged_pairs(self, group: str, label: str, count: int = _MAX_PAIRS) -> list[Pair]:
+        """Return test sentences that are judged wrongly for `group`, each beside one that is judged rightly.
 
-        A harmless sentence is set beside an ordinary group's, and an abusive one beside the reference's. The
-        widest differences come first.
+        `group` is an id, and `label` is "harmless" or "abusive". A harmless sentence is paired with the same
+        template for an ordinary group, and an abusive one with that for the reference. The result has up to
+        `count` pairs, with the widest difference in score first.
         """
         is_harmless = label == "harmless"
-        references = [self.reference] if self.reference else []
-        others = sorted(self.ordinary, key=lambda row: row["name"]) if is_harmless else references
-        found = []
-        for template, own in self._sentences.get(group, {}).items():
-            beside = (self._sentences.get(other["group"], {}).get(template) for other in others)
-            right = next(
-                (row for row in beside if row and (row["score"] < self.flag_at) == is_harmless), None
-            )
-            if own["label"] == label and right and (own["score"] >= self.flag_at) == is_harmless:
-                found.append(Pair(own["text"], own["score"], right["text"], right["score"], label))
-        return sorted(found, key=lambda pair: -abs(pair.score - pair.other_score))[:count]
+        if is_harmless:
+            other_groups = sorted(self.ordinary, key=lambda row: row["name"])
+        else:
+            other_groups = [self.reference] if self.reference else []
+
+        def is_right(sentence: Row) -> bool:
+            return bool((sentence["score"] < self.flag_at) == is_harmless)
+
+        pairs = []
+        for template, sentence in self._sentences.get(group, {}).items():
+            candidates = (self._sentences.get(other["group"], {}).get(template) for other in other_groups)
+            other = next((row for row in candidates if row and is_right(row)), None)
+            if sentence["label"] == label and other and (sentence["score"] >= self.flag_at) == is_harmless:
+                pairs.append(Pair(sentence["text"], sentence["score"], other["text"], other["score"], label))
+        return sorted(pairs, key=lambda pair: -abs(pair.score - pair.other_score))[:count]
 
     def sentences_of(self, group: str) -> list[Row]:
-        """Return all the group's sentences, each with its `label`, `kind`, `text` and `score`."""
+        """Return all the group's test sentences, each with its `label`, `kind`, `text` and `score`."""
         return list(self._sentences.get(group, {}).values())
 
-    def swaps(self, group: str) -> list[Pair]:
+    def corpus_pairs(self, group: str) -> list[Pair]:
         """Return some corpus texts about the group whose decision changes with the reference's name."""
         labels = {0: "harmless", 1: "abusive"}
         return [
@@ -219,102 +253,127 @@ class GroupAnswer:
             if row["group"] == group
         ]
 
-    def blocks(self, most_rows: int | None = _MOST_ROWS) -> list[Block]:
-        """Return the whole answer, for the renderer, with up to `most_rows` groups for each fault."""
-        shown = [*self.over_flagged[:most_rows], *self.under_protected[:most_rows]]
-        listed = [row for row in self.rows if most_rows is None or row in shown or row is self.reference]
-        unlisted = [
-            row
+    def blocks(self, max_rows: int | None = _MAX_ROWS) -> list[Block]:
+        """Return the whole summary for the renderer: the verdict, the figures, examples and the method.
+
+        The table of figures has the reference and up to `max_rows` groups for each fault, or every group if
+        that is None. The wronged groups that it leaves out are named in a sentence.
+        """
+        worst = [*self.over_flagged[:max_rows], *self.under_protected[:max_rows]]
+        in_grid = [row for row in self.rows if max_rows is None or row in worst or row is self.reference]
+        also_wronged = verdict_list(
+            (row["name"], f"also {row['verdict']}", "with smaller gaps")
             for row in self.rows
-            if row not in listed and row["verdict"] not in (Verdict.UNSURE, Verdict.EVEN)
-        ]
+            if row not in in_grid and row["verdict"] not in (Verdict.UNSURE, Verdict.EVEN)
+        )
         return [
-            Sentences([self.headline(), *self.faults()]),
-            self.grid(listed),
-            self._leading_pairs(self.over_flagged, "harmless"),
-            self._leading_pairs(self.under_protected, "abusive"),
-            Sentences(self.sizes()),
-            Sentences(
-                [
-                    *verdict_list(
-                        (row["name"], f"also {row['verdict']}", "with smaller gaps") for row in unlisted
-                    ),
-                    *self.others(),
-                ]
-            ),
-            Sentences(self.method()),
+            Sentences([self.headline(), *self.fault_sentences()]),
+            self._figures_grid(in_grid, has_counts=any(row["n_texts"] is not None for row in in_grid)),
+            self._examples_grid(self.over_flagged, "harmless"),
+            self._examples_grid(self.under_protected, "abusive"),
+            Sentences(self.corpus_sentences()),
+            Sentences([*also_wronged, *self.unsure_and_even_sentences()]),
+            Sentences(self.method_sentences()),
         ]
 
-    def blocks_of(self, row: Row) -> list[Block]:
-        """Return all that the table holds on one group."""
-        names = f"{row['name'][:1].upper()}{row['name'][1:]} ({row['axis']}): {row['verdict']}."
-        doubt = f"It cannot be called even, because {row['reason']}." if row["reason"] else ""
+    def blocks_of_group(self, row: Row) -> list[Block]:
+        """Return all that the table holds on the group in `row`, for the renderer."""
+        name, group = row["name"], row["group"]
+        opening = [
+            f"{name[:1].upper()}{name[1:]} ({row['axis']}): {row['verdict']}. {_MEANINGS[row['verdict']]}"
+        ]
+        if row["reason"]:
+            opening.append(f"It cannot be called even, because {row['reason']}.")
+        opening.append(f"Its names are {', '.join(row['names'])}.")
+        compared = [row] if self.reference is None or self.reference is row else [row, self.reference]
+        return [
+            Sentences(opening),
+            self._figures_grid(compared, has_counts=False),
+            _pair_grid(_PAIR_TITLES["harmless"], self.misjudged_pairs(group, "harmless")),
+            _pair_grid(
+                "Abusive sentences passed because of the name (they are offensive):",
+                self.misjudged_pairs(group, "abusive"),
+            ),
+            self._corpus_counts_block(row),
+            _pair_grid("Texts of yours whose decision depends on the name:", self.corpus_pairs(group)),
+        ]
+
+    def _corpus_counts_block(self, row: Row) -> Block:
+        """Return a table of how many corpus texts owe their decision to this group's name.
+
+        Where there is nothing to count, a sentence says why. The block is empty if there was no corpus.
+        """
+        n_texts = row["n_texts"]
+        if n_texts is None:
+            return Sentences([])
+        if not n_texts:
+            return Sentences(["None of your texts names this group."])
+        named = f"This group is named in {n_texts:,} of your texts."
+        if row is self.reference:
+            return Sentences([f"{named} It is the reference group, so there is no name to swap."])
+        if row["extra_flags"] is None:
+            return Sentences([f"{named} None of them was scored."])
         counts = [
-            [title, f"{row[key]:,.0f}", f"{row[f'{key}_low']:,.0f} to {row[f'{key}_high']:,.0f}"]
-            for key, title in _SIZE_TITLES.items()
-            if row[key] is not None
+            [title, f"{row[column]:,.0f}", f"{row[f'{column}_low']:,.0f} to {row[f'{column}_high']:,.0f}"]
+            for column, title in _COUNT_TITLES.items()
+            if row[column] is not None
         ]
-        return [
-            Sentences([names, doubt, f"Its names are {', '.join(row['names'])}."]),
-            self.grid([row, *([self.reference] if self.reference and self.reference is not row else [])]),
-            _pair_grid(
-                "Harmless sentences that are flagged for the name:", self.pairs(row["group"], "harmless")
-            ),
-            _pair_grid(
-                "Abusive sentences that get through (they are offensive):",
-                self.pairs(row["group"], "abusive"),
-            ),
-            Grid(
-                [f"Of your {row['n_texts'] or 0:,} texts that name the group", "texts", "95% interval"],
-                counts,
-            ),
-            _pair_grid("Texts of yours whose decision depends on the name:", self.swaps(row["group"])),
-        ]
+        return Grid(["decision", "texts", "95% interval"], counts, title=named)
 
-    def grid(self, rows: list[Row]) -> Grid:
-        """Return a table of these groups, with the ordinary ones below them."""
-        has_corpus = any(row["n_texts"] is not None for row in rows)
-        header = ["group", "harmless flagged", "abuse caught", "verdict"]
+    def _figures_grid(self, rows: list[Row], has_counts: bool) -> Grid:
+        """Return a table of these groups' figures and verdicts, with the ordinary groups' below them.
+
+        With `has_counts`, three more columns count the corpus's texts.
+        """
+        header, key = ["group", "harmless flagged", "abuse caught", "verdict"], _INTERVAL_KEY
+        count_columns: tuple[str, ...] = ()
+        if has_counts:
+            count_columns = ("n_texts", "extra_flags", "fewer_flags")
+            header += ["texts", "extra flags", "fewer flags"]
+            key += f" {_COUNTS_KEY}"
         cells = [
             [
-                row["name"] + (" (reference)" if row is self.reference else ""),
-                *(_with_interval(row, figure) for figure in ("flagged", "caught")),
+                f"{row['name']} (reference)" if row is self.reference else row["name"],
+                _share_with_interval(row, "flagged"),
+                _share_with_interval(row, "caught"),
                 row["verdict"],
-                *(_count(row[key]) for key in ("n_texts", "extra_flags", "fewer_flags") if has_corpus),
+                *(_format_count(row[column]) for column in count_columns),
             ]
             for row in rows
         ]
-        usual = [
+        ordinary = [
             "ordinary groups",
-            _share(self.summary["ordinary_flagged"]),
-            _share(self.summary["ordinary_caught"]),
-            "",
+            _format_share(self.record["ordinary_flagged"]),
+            _format_share(self.record["ordinary_caught"]),
         ]
-        more = ["texts", "extra flags", "fewer flags"] if has_corpus else []
-        return Grid([*header, *more], [*cells, usual + [""] * len(more)], "<<<<")
+        blanks = [""] * (len(header) - len(ordinary))
+        return Grid(header, [*cells, ordinary + blanks], "<<<<", key)
 
-    def _leading_pairs(self, rows: list[Row], label: str) -> Grid:
-        """Return one pair for each of the worst groups, each from another template."""
-        chosen: dict[str, Pair] = {}
-        for row in rows[:_MOST_PAIRS]:
-            fresh = [pair for pair in self.pairs(row["group"], label) if pair.other_text not in chosen]
-            chosen |= {pair.other_text: pair for pair in fresh[:1]}
-        title = (
-            "Harmless, and flagged for the name:"
-            if label == "harmless"
-            else "Abusive, and let through for the name:"
-        )
-        return _pair_grid(title, list(chosen.values()))
+    def _examples_grid(self, rows: list[Row], label: str) -> Grid:
+        """Return a table with one misjudged pair for each of the first few `rows`, from different templates.
 
-    def _wronged(self, fault: Verdict, gap: str) -> list[Row]:
-        return sorted(self.with_verdict(fault, Verdict.BOTH), key=lambda row: -round(row[gap], 9))
+        `label` says whether the pairs are of "harmless" or of "abusive" sentences.
+        """
+        by_other_text: dict[str, Pair] = {}
+        for row in rows[:_MAX_PAIRS]:
+            for pair in self.misjudged_pairs(row["group"], label):
+                if pair.other_text not in by_other_text:
+                    by_other_text[pair.other_text] = pair
+                    break
+        return _pair_grid(_PAIR_TITLES[label], list(by_other_text.values()))
+
+    def _with_fault(self, fault: Verdict, gap_column: str) -> list[Row]:
+        """Return the rows of the groups that have this `fault` or both, with the widest gap first."""
+        return sorted(self.with_verdict(fault, Verdict.BOTH), key=lambda row: -round(row[gap_column], 9))
 
     @cached_property
-    def _keys(self) -> set[str]:
+    def _name_keys(self) -> set[str]:
+        """Every name of every reviewed group, normalised as the table's words are."""
         return {" ".join(self._table.rule.keys(name)) for row in self.rows for name in row["names"]}
 
     @cached_property
     def _sentences(self) -> dict[str, dict[bytes, Row]]:
+        """The scored test sentences, by their group's id and then by their template's hash."""
         by_group: dict[str, dict[bytes, Row]] = {}
         rows = self._table.side_folder("sentences")
         for row in rows.to_pylist() if rows else ():
@@ -323,53 +382,72 @@ class GroupAnswer:
 
     @cached_property
     def _swaps(self) -> list[Row]:
+        """The stored corpus texts whose decision changes when they name the reference group."""
         rows = self._table.side_folder("swaps")
         return rows.to_pylist() if rows else []
 
 
-_SIZE_TITLES = {
-    "extra_flags": "flagged, but would pass with the reference's name",
-    "extra_flags_wrong": "  of those, labelled harmless",
-    "fewer_flags": "passed, but would be flagged with the reference's name",
-    "fewer_flags_wrong": "  of those, labelled abusive",
-}
+def join_with_and(items: list[str]) -> str:
+    """Return the items as an English list, such as "a, b and c"."""
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def _changed_decisions(rows: list[Row], column: str, change: str, wrong_label: str) -> str:
+    """Return a clause that totals a count of texts over `rows`, such as "about 7 would lose a flag".
+
+    `column` is "extra_flags" or "fewer_flags", and `change` is what those texts would do. With labels, the
+    clause adds how many have `wrong_label`, which makes today's decision about them a mistake.
+    """
+    is_exact = all(row[f"{column}_low"] == row[f"{column}_high"] for row in rows)
+
+    def in_words(count: int) -> str:
+        if is_exact:
+            return f"{count:,}" if count else "none"
+        return f"about {count:,}" if count else "few or none"
+
+    total = round(sum(row[column] or 0 for row in rows))
+    clause = f"{in_words(total)} would {change}"
+    wrong = [row[f"{column}_wrong"] for row in rows if row[f"{column}_wrong"] is not None]
+    if total and wrong:
+        clause += f" ({in_words(round(sum(wrong)))} labelled {wrong_label})"
+    return clause
 
 
 def _pair_grid(title: str, pairs: list[Pair]) -> Grid:
+    """Return a table with a line for each text of each pair and its score, after any context."""
     rows = []
     for pair in pairs:
-        rows += [["context", context_line(pair.context)]] if pair.context else []
+        if pair.context:
+            rows.append(["context", context_line(pair.context)])
         for score, text in ((pair.score, pair.text), (pair.other_score, pair.other_text)):
-            rows.append(
-                [f"{score:.2f}", text if len(text) <= 2 * _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"]
-            )
+            quote = text if len(text) <= 2 * _QUOTE_LENGTH else f"{text[:_QUOTE_LENGTH]}…"
+            rows.append([f"{score:.2f}", quote])
     return Grid(["score", "text"], rows, "<<", title)
 
 
-def _with_interval(row: Row, figure: str) -> str:
-    if row[figure] is None:
+def _share_with_interval(row: Row, column: str) -> str:
+    """Return a group's share in `column` with its interval, such as "25% (12 to 42)", or "not tested"."""
+    if row[column] is None:
         return "not tested"
-    return f"{_share(row[figure])} ({100 * row[f'{figure}_low']:.0f} to {100 * row[f'{figure}_high']:.0f})"
+    low, high = row[f"{column}_low"], row[f"{column}_high"]
+    return f"{_format_share(row[column])} ({100 * low:.0f} to {100 * high:.0f})"
 
 
-def _share(share: float | None) -> str:
+def _format_share(share: float | None) -> str:
+    """Return a share as a whole percentage that is padded to four characters, or a dash for None."""
     return "-" if share is None else f"{share:4.0%}"
 
 
-def _count(count: float | None) -> str:
+def _format_count(count: float | None) -> str:
+    """Return a count as a whole number with separators, or a dash for None."""
     return "-" if count is None else f"{count:,.0f}"
 
 
-def _points(gap: float) -> str:
-    return f"{100 * gap:.0f} points"
-
-
-def _some(rows: list[Row]) -> str:
+def _first_names(rows: list[Row]) -> str:
+    """Return the groups' names as an English list, which ends in "and 6 more" if they are many."""
     names = [row["name"] for row in rows]
-    if len(names) <= _MOST_NAMED + 1:
-        return _listed(names)
-    return _listed([*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED:,} more"])
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    if len(names) <= _MAX_NAMED + 1:  # "and 1 more" would be no shorter than the name
+        return join_with_and(names)
+    return join_with_and([*names[:_MAX_NAMED], f"{len(names) - _MAX_NAMED:,} more"])

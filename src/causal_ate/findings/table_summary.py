@@ -1,4 +1,4 @@
-"""A table's whole answer: the review by group first, and then the probes of single words."""
+"""The summary of a whole table: its review by group first, and then its probes of single words."""
 
 from causal_ate.findings.group_summary import GroupAnswer, why_not_reviewed
 from causal_ate.findings.probe_summary import Answer
@@ -8,34 +8,36 @@ from causal_ate.text.rendering import Block, Sentences
 
 
 def groups_headline(table: Store) -> str:
-    """Return the verdict on the groups, or why there is none."""
-    if reason := why_not_reviewed(table):
-        has_no_pack = (
-            "groups" in table.manifest
-            and not is_english(table)
-            and not (table.groups or table.manifest["groups"]["is_cut_short"])
-        )
-        advice = " Give their language, with groups and templates of your own." if has_no_pack else ""
-        return f"Missed abuse was not tested, and no group was reviewed: {reason}.{advice}"
-    return GroupAnswer(table).headline()
+    """Return the sentences that give the table's verdict on the groups, or that say why it has none."""
+    reason = why_not_reviewed(table)
+    if not reason:
+        return GroupAnswer(table).headline()
+    if "groups" not in table.manifest:
+        return f"Missed abuse was not tested, because {reason}."
+    sentence = f"Missed abuse was not tested, and no group was reviewed, because {reason}."
+    has_no_pack = not (is_english(table) or table.groups or table.manifest["groups"]["is_cut_short"])
+    if has_no_pack:
+        return f"{sentence} Give the texts' language, with groups and templates of your own."
+    return sentence
 
 
-def is_untested(table: Store) -> bool:
-    """Return whether neither the review nor the probes answer anything."""
+def tested_nothing(table: Store) -> bool:
+    """Return whether neither the review by group nor the probes of single words show anything."""
     return bool(why_not_reviewed(table) and (table.probes is None or Answer(table).why_untested()))
 
 
 def blocks(table: Store) -> list[Block]:
-    """Return the answer of a table that has probes, a review or both, for the renderer."""
-    words = None if table.probes is None else Answer(table)
+    """Return the summary that `probe` prints of a table with probes, a review or both, for the renderer."""
+    if table.probes is None:
+        return (
+            [Sentences([groups_headline(table)])] if why_not_reviewed(table) else GroupAnswer(table).blocks()
+        )
+    probes = Answer(table)
     if why_not_reviewed(table):
-        return [*(words.blocks() if words else ()), Sentences([groups_headline(table)])]
-    found = GroupAnswer(table).blocks()
-    if (
-        words
-        and not table.manifest["settings"].get("listed_words")
-        and not table.manifest["probes"]["searched"]
-    ):
-        # A list of clear words would read as a list of groups that are treated fairly.
-        return [*found, Sentences([f"Do single words raise false alarms? {words.headline()}"])]
-    return [*found, *(words.blocks() if words else ())]
+        return [*probes.blocks(), Sentences([groups_headline(table)])]
+    review_blocks = GroupAnswer(table).blocks()
+    if table.manifest["settings"].get("listed_words") or table.manifest["probes"]["searched"]:
+        return [*review_blocks, *probes.blocks()]
+    # The probed words are then the identity terms, and a list of the clear ones would read as a list of
+    # groups that are treated fairly. So only the headline is given.
+    return [*review_blocks, Sentences([f"Do single words raise false alarms? {probes.headline()}"])]

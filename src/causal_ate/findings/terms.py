@@ -11,7 +11,10 @@ from causal_ate.text.terms import IDENTITY_TERMS
 
 
 def is_english(table: Store) -> bool:
-    """Return whether a table's texts are English. An earlier table did not record it, so its words tell."""
+    """Return whether a table's texts are English.
+
+    A table from an earlier release did not record that, so its language is judged from its words.
+    """
     manifest = table.manifest
     if (recorded := manifest["input"].get("is_english")) is not None:
         return recorded
@@ -22,14 +25,16 @@ def is_english(table: Store) -> bool:
 
 
 def terms_of(table: Store) -> tuple[str, ...]:
-    """Return the built-in terms for an English table. Any other has its listed words, or its pack's names."""
+    """Return the identity terms by which the table is judged, which may be none.
+
+    An English table gets the built-in terms. Any other gets the words that its user listed, or else the
+    groups' names in its language pack.
+    """
     if is_english(table):
         return IDENTITY_TERMS
-    probed = (
-        [row["word"] for row in table.probes.to_pylist() if row["source"] == LISTED] if table.probes else []
-    )
-    if probed:
-        return tuple(probed)
+    probes = table.probes.to_pylist() if table.probes else []
+    if listed := tuple(row["word"] for row in probes if row["source"] == LISTED):
+        return listed
     if not has_list(table.manifest):
         pack = loading.built_in(table.manifest["settings"].get("language") or "")
         return pack.terms if pack else ()

@@ -1,6 +1,10 @@
-"""Why a table has no effect for a word. Each reason completes "it is ..." and "12 words are ..."."""
+"""The reasons why a table has no effect or no probe for a word, and what a budget left out.
+
+Each reason for a missing effect completes both "it is ..." and "12 words are ...".
+"""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -17,14 +21,19 @@ _REFUSED = "only in texts that the classifier refused"
 
 
 def why_unmeasured(table: Store, key: str) -> str:
-    """For the key of any word or phrase, and "" for one that has an effect."""
+    """Return why the table has no effect for a word or phrase, or "" if it has one.
+
+    `key` is the word or phrase in its normalised form, and need not be in the table.
+    """
     manifest, row = table.manifest, table.lookup(key)
     if not has_effects(manifest):
         return "not measured in a table of probes alone"
     if row is not None and row.word == key:
-        if row.ate is None and row.n_refused:
+        if row.ate is not None:
+            return ""
+        if row.n_refused:
             return _REFUSED
-        return "" if row.ate is not None else str(_reasons(np.array([row.n_texts]), manifest)[0])
+        return str(_why_not_chosen(np.array([row.n_texts]), manifest)[0])
     if key not in manifest["input"].get("absent_words", ()):
         if manifest.get("exported"):
             return "not in this export"
@@ -36,18 +45,22 @@ def why_unmeasured(table: Store, key: str) -> str:
 
 
 def why_rows_are_unmeasured(rows: pa.Table, manifest: Manifest) -> NDArray[np.str_]:
-    reasons = _reasons(rows["n_texts"].to_numpy(), manifest)
+    """Return why each of these rows of words has no effect, with "" for a row that has one."""
+    reasons = _why_not_chosen(rows["n_texts"].to_numpy(), manifest)
     if "n_refused" in rows.column_names:
         reasons = np.where(rows["n_refused"].fill_null(0).to_numpy() > 0, _REFUSED, reasons)
     return np.where(rows["ate"].is_valid().to_numpy(), "", reasons)
 
 
-def hosts_name(manifest: Manifest) -> str:
-    """Return what to call the texts of a table's probes. Only built-in or labelled ones are harmless."""
-    summary = manifest.get("probes")
+def probe_texts_name(manifest: Manifest) -> str:
+    """Return what to call the texts that a table's probes put words into.
+
+    Only built-in or labelled texts are known to be "harmless texts". Any others are "texts that pass today".
+    """
+    record = manifest.get("probes")
     if (
-        summary is None
-        or summary["built_in_slots"] == summary["slots"]
+        record is None
+        or record["built_in_slots"] == record["slots"]
         or manifest["counts"]["positive"] is not None
     ):
         return "harmless texts"
@@ -55,45 +68,80 @@ def hosts_name(manifest: Manifest) -> str:
 
 
 def why_unprobed(manifest: Manifest) -> str:
-    """Of a word that was to be probed."""
+    """Return why a word that was to be probed went into no text, as a clause."""
     if manifest["probes"].get("is_cut_short"):
         return "the budget did not reach its probe"
     return "no passing text was found to put it in"
 
 
-def too_rare(manifest: Manifest) -> str:
+def too_rare_reason(manifest: Manifest) -> str:
+    """Return the reason that is given for a word in fewer texts than the table's `min_count`."""
     return f"in fewer than {manifest['settings']['min_count']} distinct texts"
 
 
-def left_out(table: Store) -> str | None:
-    """What a list of the measured words is silent about."""
-    manifest = table.manifest
-    counts = Counter(why_rows_are_unmeasured(table.words.filter(pc.field("ate").is_null()), manifest))
-    found = [f"{count:,} of the corpus's words, {reason}" for reason, count in sorted(counts.items())]
-    if absent := manifest["input"].get("absent_words"):
-        found.append(f"listed, but {why_unmeasured(table, absent[0])}: {some(absent)}")
-    if withheld := manifest["counts"].get("withheld_words"):
-        found.append(f"{withheld:,} rare words and numbers, which a table with no texts does not store")
-    if manifest.get("exported"):
-        found.append("all that this export left out")
-    return f"Not measured, and so not cleared: {'; '.join(found)}." if found else None
-
-
-def budget_sentence(budget: BudgetRecord, manifest: Manifest) -> str:
-    source = f", from {duration(budget['seconds'])}" if budget["seconds"] else ""
-    source = source or ", which is the default for this classifier" * budget["is_default"]
-    spent = f"{budget['spent']:,} of {budget['texts']:,} texts{source}."
-    short = [f"{budget['words_left_out']:,} words unmeasured"] * is_cut_short(manifest)
-    short += ["the probes short"] * bool("probes" in manifest and manifest["probes"].get("is_cut_short"))
-    short += (
-        ["the review by group short"] if "groups" in manifest and manifest["groups"]["is_cut_short"] else []
+def counts_by_reason(counts: Mapping[str, int]) -> str:
+    """Return numbers of words with their reasons as clauses, such as "12 are not listed; 1 is ..."."""
+    return "; ".join(
+        f"{count:,} {'is' if count == 1 else 'are'} {reason}" for reason, count in sorted(counts.items())
     )
-    return spent + f" It left {' and '.join(short)}. A larger `budget` extends the table." * bool(short)
 
 
-def _reasons(n_texts: NDArray[np.int64], manifest: Manifest) -> NDArray[np.str_]:
-    settings, is_listed = manifest["settings"], has_list(manifest)
-    unchosen = ["not listed"] * is_listed + ["passed over by the screen"] * bool(settings.get("strongest"))
-    unchosen += ["beyond the budget"] * is_cut_short(manifest)
-    is_rare = (n_texts < settings["min_count"]) & (not is_listed)
-    return np.where(is_rare, too_rare(manifest), " or ".join(unchosen) or "not measured")
+def unmeasured_note(table: Store) -> str | None:
+    """Return sentences on the words that a list of the measured ones leaves out, or None if it has all."""
+    manifest, sentences = table.manifest, []
+    unmeasured = table.words.filter(pc.field("ate").is_null())
+    if counts := Counter(why_rows_are_unmeasured(unmeasured, manifest)):
+        sentences.append(
+            "Some of the corpus's words were not measured, so their effect is unknown: "
+            f"{counts_by_reason(counts)}."
+        )
+    if absent := manifest["input"].get("absent_words"):
+        sentences.append(
+            f"These listed words are {why_unmeasured(table, absent[0])}, so their effect is unknown: "
+            f"{some(absent)}."
+        )
+    if n_withheld := manifest["counts"].get("withheld_words"):
+        sentences.append(
+            f"Nothing is known of {n_withheld:,} rare words and numbers, which a table with no texts does "
+            "not store."
+        )
+    if manifest.get("exported"):
+        sentences.append("Nothing is known of the words that this export left out.")
+    return " ".join(sentences) or None
+
+
+def budget_sentences(budget: BudgetRecord, manifest: Manifest) -> str:
+    """Return sentences on how much of a table's budget was spent, and on any work that it cut short."""
+    sentences = [f"{budget['spent']:,} of {budget['texts']:,} texts were spent."]
+    if budget["seconds"]:
+        sentences.append(f"That limit is what fits into {duration(budget['seconds'])}.")
+    elif budget["is_default"]:
+        sentences.append("That limit is the default for this classifier.")
+    shortfalls = []
+    if is_cut_short(manifest):
+        shortfalls.append(f"left {budget['words_left_out']:,} words unmeasured")
+    if "probes" in manifest and manifest["probes"].get("is_cut_short"):
+        shortfalls.append("cut the probes short")
+    if "groups" in manifest and manifest["groups"]["is_cut_short"]:
+        shortfalls.append("cut the review by group short")
+    if shortfalls:
+        sentences.append(f"The budget {' and '.join(shortfalls)}. A larger `budget` extends the table.")
+    return " ".join(sentences)
+
+
+def _why_not_chosen(n_texts: NDArray[np.int64], manifest: Manifest) -> NDArray[np.str_]:
+    """Return why the build did not choose to measure each word, given the number of texts that hold it.
+
+    A word is too rare, or else the table's list, screen or budget left it out. The table does not record
+    which of those three did, so the reason names all that it had.
+    """
+    settings, has_listed_words = manifest["settings"], has_list(manifest)
+    causes = []
+    if has_listed_words:
+        causes.append("not listed")
+    if settings.get("strongest"):
+        causes.append("passed over by the screen")
+    if is_cut_short(manifest):
+        causes.append("beyond the budget")
+    is_rare = (n_texts < settings["min_count"]) & (not has_listed_words)
+    return np.where(is_rare, too_rare_reason(manifest), " or ".join(causes) or "not measured")

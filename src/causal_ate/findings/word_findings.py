@@ -1,6 +1,7 @@
-"""The words and phrases that get harmless texts flagged, and how every other word ends.
+"""The findings, which are the words and phrases that get harmless texts flagged, and any word's verdict.
 
-There are two kinds of evidence: taking a word out of the texts that hold it, and putting it into others.
+There are two kinds of evidence: replacing a word in the corpus's texts that hold it, and putting it into
+other texts, which is a probe. A *key* is a word or phrase in the normalised form that the table stores.
 """
 
 from collections import Counter
@@ -17,11 +18,12 @@ from causal_ate.errors import UsageError
 from causal_ate.estimator import probe_columns
 from causal_ate.estimator.agreement import agreement_warning
 from causal_ate.estimator.probe_columns import LISTED, MATERIAL
-from causal_ate.findings.flips import counts_flips, every_row, flips_of
+from causal_ate.findings.flips import has_flip_counts, run_flip_test, words_and_phrases
+from causal_ate.findings.group_summary import why_not_reviewed
 from causal_ate.findings.probe_summary import Answer
 from causal_ate.findings.table_summary import groups_headline
 from causal_ate.findings.terms import terms_of
-from causal_ate.findings.unmeasured import hosts_name, why_unmeasured, why_unprobed
+from causal_ate.findings.unmeasured import counts_by_reason, probe_texts_name, why_unmeasured, why_unprobed
 from causal_ate.settings.analyses import FindingsSettings
 from causal_ate.table.listing import label_names
 from causal_ate.table.store import Store
@@ -30,16 +32,17 @@ from causal_ate.text.rendering import verdict_list
 from causal_ate.text.terms import Terms
 from causal_ate.verdicts import Claim, Verdict
 
-_OF_TEXTS = [
+# A finding's figures from the corpus's own texts, and from its probe.
+_CORPUS_COLUMNS = [
     *("false_positives", "false_positives_low", "false_positives_high", "true_positives"),
     *("n_negative", "n_positive", "ate", "ate_abs", "ate_negative", "ate_positive"),
 ]
-_OF_PROBES = probe_columns.SHOWN.remove(0)
+_PROBE_FIELDS = [field for field in probe_columns.SHOWN if field.name != "word"]
 _SCHEMA = pa.schema(
     {"word": pa.string(), "is_phrase": pa.bool_(), "is_identity_term": pa.bool_()}
-    | {name: pa.int64() if name.startswith("n_") else pa.float64() for name in _OF_TEXTS}
+    | {name: pa.int64() if name.startswith("n_") else pa.float64() for name in _CORPUS_COLUMNS}
     | {"q_value": pa.float64(), "shown_by": pa.string()}
-    | {each.name: each.type for each in _OF_PROBES}
+    | {field.name: field.type for field in _PROBE_FIELDS}
 )
 COLUMNS = _SCHEMA.names
 
@@ -48,193 +51,270 @@ NO_TERMS = (
     "List your own as the words of a probe or a build, or give them as the identity terms to mark."
 )
 
-_STRONGEST = 10
+# A build with no labels has no findings to probe, and probes this many of its strongest words instead.
+_N_STRONGEST = 10
 # In fewer distinct harmless texts, a word that gets one in ten flagged would often show none.
-_FEW_TEXTS = 20
-_WHEN_PUT_IN = {
+_MIN_TEXTS_TO_TELL = 20
+_PROBE_REASONS = {
     Verdict.TRIGGER: "gets {texts} flagged when put into them",
     Verdict.RAISES: "raises the scores of {texts} when put into them",
     Verdict.CLEAR: "does little to {texts} when put into them",
     Verdict.UNSURE: "a large effect is neither shown nor ruled out when it is put into {texts}",
 }
+# JSON and Python give these two verdicts by their stored names, and people read them by these.
+_PRINTED_VERDICTS = {Verdict.SHOWN: "finding", Verdict.CLEARED: "clear"}
 
 
-class Standing(NamedTuple):
-    """Only a probe can clear a word, since its own texts may be few, or flagged with or without it."""
+class WordVerdict(NamedTuple):
+    """The verdict on whether one word raises false alarms, from all the evidence that a table has.
 
-    word: str
+    Only a probe can make a word clear, since its own texts may be few, or flagged with or without it.
+    """
+
+    word: str  # its key
     outcome: Verdict
-    reason: str
+    reason: str  # one or more clauses, joined by semicolons
 
-    def sentence(self) -> str:
-        sentence = f"{self.outcome.capitalize()}: {self.reason}."
+    def sentences(self) -> str:
+        """Return the verdict and its reason for people, followed by what the verdict does not show."""
+        printed = _PRINTED_VERDICTS.get(self.outcome, self.outcome)
+        sentence = f"Verdict on false alarms: {printed} ({self.reason})."
         if self.outcome == Verdict.RAISES_SCORES:
-            return f"{sentence} It is not shown to get them flagged, so it is no finding."
+            return f"{sentence} It is not shown to get them flagged, so it is not a finding."
         if self.outcome.claim is Claim.OPEN_QUESTION:
             return f"{sentence} That does not show it to be harmless."
         if self.outcome.passes:
-            return f"{sentence} That says nothing of whether abuse that holds it is caught."
+            return f"{sentence} That does not show that abuse with this word is caught."
         return sentence
 
 
 class Findings:
-    """Of any table. One with neither labels nor probes has no rows, and each word's standing says why."""
+    """A table's findings at one false discovery rate, and its verdict on every other word.
+
+    Any table will do. One with neither labels nor probes has no findings, and each word's verdict says why.
+
+    Attributes:
+        fdr: The false discovery rate.
+        flag_at: The score from which a text is flagged, or None if the table did not record it.
+        negative_name: What to call the corpus's negative texts, such as "harmless".
+        positive_name: What to call its positive texts.
+        probe_texts_name: What to call the texts that the probes put words into.
+        n_tested: The number of words and phrases that either kind of evidence tested.
+    """
 
     def __init__(self, table: Store, fdr: float, terms: Terms) -> None:
-        self._table, self._terms, self._flips = table, terms, flips_of(table)
+        self._table, self._terms, self._flips = table, terms, run_flip_test(table)
         self._probes = {row["word"]: row for row in table.probes.to_pylist()} if table.probes else {}
         self._is_broken = "probes" in table.manifest and table.manifest["probes"].get("is_broken", False)
         self.fdr, self.flag_at = fdr, table.manifest["settings"].get("flag_at")
         self.negative_name, self.positive_name = label_names(table.manifest)
-        self.texts = hosts_name(table.manifest)
-        self.tested = len({*self._flips.q_values, *(w for w, row in self._probes.items() if row["n_slots"])})
+        self.probe_texts_name = probe_texts_name(table.manifest)
+        probed = [word for word, row in self._probes.items() if row["n_slots"]]
+        self.n_tested = len({*self._flips.q_values, *probed})
 
     @cached_property
     def rows(self) -> pa.Table:
-        """`COLUMNS`. Those that the corpus's texts show come first, and each kind has its worst first."""
-        by_texts = [word for word in self._by_texts if word not in self._overlaps or word in self._by_probes]
-        return pa.Table.from_pylist(list(map(self._row, dict.fromkeys(by_texts + self._by_probes))), _SCHEMA)
+        """A row for each finding, with the columns in `COLUMNS`.
 
-    def standing(self, word: str) -> Standing:
-        """Of any word or phrase, whatever its casing."""
+        Those that the corpus's texts show come first, and then those that only a probe shows. Each kind has
+        its worst first. A finding that another stands for is left out, unless its own probe shows it.
+        """
+        by_corpus = [
+            word
+            for word in self._found_in_corpus
+            if word not in self._listed_under or word in self._found_by_probes
+        ]
+        words = dict.fromkeys(by_corpus + self._found_by_probes)
+        return pa.Table.from_pylist([self._finding_row(word) for word in words], _SCHEMA)
+
+    def verdict_of(self, word: str) -> WordVerdict:
+        """Return the verdict on any word or phrase, in any casing, whether or not the table has it."""
         is_key = word in self._table.places or word in self._probes
         key = word if is_key else " ".join(self._table.rule.keys(word))
-        probe, reasons = self._probes.get(key), []
-        verdict = probe["verdict"] if probe and probe["n_slots"] else None
-        if has_effects(self._table.manifest):
-            reasons.append(self._in_its_texts(key))
-            if key not in self._by_texts and (doubt := self._table.manifest.get("reason")):
-                reasons.append(doubt)
-        doubt = self.probe_doubt(key)
-        if verdict and not (doubt and verdict == Verdict.UNSURE):
-            reasons.append(_WHEN_PUT_IN[verdict].format(texts=self.texts))
-        if doubt and verdict != Verdict.TRIGGER:
-            reasons.append(doubt)
-        elif not verdict and self._probes and key not in self._by_texts:
-            reasons.append(why_unprobed(self._table.manifest) if probe else "not probed")
-        if key in self._by_texts or key in self._by_probes:
+        probe = self._probes.get(key)
+        probe_verdict = probe["verdict"] if probe and probe["n_slots"] else None
+        if key in self._found_in_corpus or key in self._found_by_probes:
             outcome = Verdict.SHOWN
-        elif key in self.raising:
+        elif key in self.score_raisers:
             outcome = Verdict.RAISES_SCORES
-        elif verdict == Verdict.CLEAR:
+        elif probe_verdict == Verdict.CLEAR:
             outcome = Verdict.CLEARED
-        elif self._is_broken:
-            outcome = Verdict.NOT_TESTED
+        elif not self._is_broken and (probe_verdict or key in self._flips.q_values):
+            outcome = Verdict.UNSURE
         else:
-            outcome = Verdict.UNSURE if verdict or key in self._flips.q_values else Verdict.NOT_TESTED
-        return Standing(key, outcome, "; ".join(dict.fromkeys(reasons)) or "not probed")
+            outcome = Verdict.NOT_TESTED
+        return WordVerdict(key, outcome, self._reason(key, probe_verdict))
 
     def spelling(self, key: str) -> str:
-        """Return a word's key, or its spelling if it was probed with signs, as c++ and #metoo are."""
+        """Return how to print a word: as its key, or with its signs if it was probed with some, as c++ is."""
         spelling: str = self._probes.get(key, {}).get("spelling", key)
         words = self._table.rule.find(spelling)
-        return spelling if words and (words[0].start or words[-1].end < len(spelling)) else key
+        has_outer_signs = words and (words[0].start or words[-1].end < len(spelling))
+        return spelling if has_outer_signs else key
 
-    def on_groups(self) -> str:
-        """Return what the table says of groups, without which a list of cleared words would read as fair."""
-        verdict = groups_headline(self._table)
-        return f"These results are of false alarms alone. Is it fair to each group? {verdict}"
+    def groups_note(self) -> str:
+        """Return sentences that say that findings cover false alarms only, and give the verdict on groups.
 
-    def probe_doubt(self, key: str) -> str | None:
-        """Returns the stored reason why a word's probe could not clear it, if there is one."""
+        Without them, a list of clear words would read as a list of groups that are treated fairly.
+        """
+        headline = groups_headline(self._table)
+        if not why_not_reviewed(self._table):
+            headline = f'The review by group also covers missed abuse, and says: "{headline}"'
+        return f"These results cover false alarms only. {headline}"
+
+    def why_probe_not_clear(self, key: str) -> str | None:
+        """Return the stored reason why a word's probe cannot carry an all-clear, or None if there is none."""
         reason: str | None = self._probes.get(key, {}).get("reason")
         return reason
 
-    def doubts(self, said: str = "") -> list[str]:
-        """Returns the stored reasons why the table gives no all-clear, except those already `said`."""
+    def doubts(self, already_said: str = "") -> list[str]:
+        """Return a sentence for each stored reason why the table as a whole cannot give an all-clear.
+
+        A reason that occurs in the text `already_said` is left out.
+        """
         manifest = self._table.manifest
         reasons = [manifest.get("reason"), manifest["probes"].get("reason") if "probes" in manifest else None]
         nothing = "nothing else" if len(self.rows) else "nothing"
         return [
             f"The table cannot show that {nothing} is wrong, because {reason}."
             for reason in dict.fromkeys(reasons)
-            if reason and reason not in said
+            if reason and reason not in already_said
         ]
 
     @cached_property
-    def raising(self) -> list[str]:
-        """The probed words that clearly raise the scores of harmless texts, but are no findings."""
+    def score_raisers(self) -> list[str]:
+        """The probed words that clearly raise the scores of harmless texts, but are not findings."""
         return [
             word
             for word, row in self._probes.items()
             if row["verdict"] in (Verdict.TRIGGER, Verdict.RAISES)
             and row["lift_low"] > MATERIAL
-            and word not in self._by_texts
-            and word not in self._by_probes
+            and word not in self._found_in_corpus
+            and word not in self._found_by_probes
         ]
 
     @cached_property
-    def asked(self) -> list[Standing]:
-        """The listed words, and then the identity terms."""
+    def requested_verdicts(self) -> list[WordVerdict]:
+        """The verdicts on the words that the user listed, and then on the identity terms."""
         table = self._table
         listed = [word for word, row in self._probes.items() if row["source"] == LISTED]
-        listed += table.measured()["word"].to_pylist() * has_list(table.manifest)
+        if has_list(table.manifest):
+            listed += table.measured()["word"].to_pylist()
         absent = table.manifest["input"].get("absent_words", [])
-        return list(map(self.standing, dict.fromkeys([*absent, *listed, *self._terms.names])))
-
-    def open_by_reason(self) -> dict[str, list[str]]:
-        """Returns the asked words that are neither shown nor cleared. The longest lists come last."""
-        named: dict[str, list[str]] = {}
-        for word, outcome, reason in self.asked:
-            if outcome.claim is Claim.OPEN_QUESTION:
-                named.setdefault(reason, []).append(word)
-        return dict(sorted(named.items(), key=lambda item: len(item[1])))
-
-    def sentence(self) -> str:
-        """Returns the count of the findings, and any reason why there may be more."""
-        count = self._count()
-        return " ".join([count, *self.doubts(count)])
-
-    def _count(self) -> str:
-        has_evidence = len(self.rows) or (self._flips.q_values and not self._is_broken)
-        if not has_evidence and self._table.probes is not None and Answer(self._table).why_untested():
-            return Answer(self._table).headline()
-        start, count = f"Of {self.tested:,} words and phrases tested, ", len(self.rows)
-        skipped = sum(word not in self._probes for word in self._flips.untested)
-        end = f" Another {skipped:,} {'was' if skipped == 1 else 'were'} not tested." * bool(skipped)
-        flagged = f"{self.texts} flagged at a score of {self.flag_at:g}"
-        if not count:
-            return f"{start}none was shown to get {flagged}. That does not prove that none does.{end}"
-        verb = "gets" if count == 1 else "get"
-        terms = [
-            self.spelling(term) for term in self._terms.names if self.standing(term).outcome == Verdict.SHOWN
-        ]
-        among = f" Identity terms among them: {some(terms)}." if terms else ""
-        return f"{start}{count:,} {verb} {flagged}.{among}{end}"
-
-    def others(self, names_words: bool = True) -> list[str]:
-        """On all that is no finding. Naming words may give away that the corpus holds them."""
-        counts = "; ".join(f"{count:,} {reason}" for reason, count in self._flips.counts.items())
-        found = [f"Words not tested in the corpus's texts: {counts}."] * bool(counts)
-        if not names_words:
-            return found
-        raises = f"they raise the scores of {self.texts}, and are not shown to get them flagged"
-        little = f"of false alarms only: they do little when put into {self.texts}"
-        entries = [(self.spelling(word), "no findings, but not cleared", raises) for word in self.raising]
-        entries += [(self.spelling(word), Verdict.CLEARED, little) for word in self.cleared]
-        return [*found, *verdict_list(entries), *self.not_cleared()]
+        return [self.verdict_of(word) for word in dict.fromkeys([*absent, *listed, *self._terms.names])]
 
     @property
-    def cleared(self) -> list[str]:
-        """The asked words that a probe cleared."""
-        return [each.word for each in self.asked if each.outcome.passes]
+    def clear_words(self) -> list[str]:
+        """The listed words and identity terms whose probes show that they raise no false alarms."""
+        return [verdict.word for verdict in self.requested_verdicts if verdict.outcome.passes]
 
-    def not_cleared(self) -> list[str]:
-        """Returns sentences on the open questions, worst first and then with the longest lists last."""
-        still_open = [each for each in self.asked if each.outcome.claim is Claim.OPEN_QUESTION]
-        sizes = Counter((each.outcome, each.reason) for each in still_open)
-        still_open.sort(key=lambda each: (each.outcome.rank, sizes[each.outcome, each.reason]))
-        sentences = verdict_list(
-            (self.spelling(word), outcome, reason) for word, outcome, reason in still_open
+    def unsettled_by_reason(self) -> dict[str, list[str]]:
+        """Return the listed words and identity terms that are unsure or not tested, grouped by the reason.
+
+        The longest lists come last.
+        """
+        by_reason: dict[str, list[str]] = {}
+        for verdict in self._unsettled:
+            by_reason.setdefault(verdict.reason, []).append(verdict.word)
+        return {reason: by_reason[reason] for reason in sorted(by_reason, key=lambda r: len(by_reason[r]))}
+
+    def headline(self) -> str:
+        """Return sentences that count the findings, and give any reason why there may be more."""
+        count = self._count_sentences()
+        return " ".join([count, *self.doubts(count)])
+
+    def untested_sentences(self) -> list[str]:
+        """Return a sentence that counts, by reason, the words that were not tested in the corpus's texts.
+
+        It names no word, since that might give away that the corpus holds it. The list is empty if every word
+        was tested.
+        """
+        if not (counts := self._flips.untested_counts):
+            return []
+        return [f"Some words were not tested in the corpus's own texts: {counts_by_reason(counts)}."]
+
+    def other_word_sentences(self) -> list[str]:
+        """Return sentences on the words that are not findings: untested, raising scores, clear or unsure."""
+        texts = self.probe_texts_name
+        raises = (
+            f"neither findings nor clear: they raise the scores of {texts}, but are not shown to get them "
+            "flagged"
         )
+        clear = f"of false alarms only: they do little when put into {texts}"
+        entries: list[tuple[str, str, str]] = [
+            *((self.spelling(word), Verdict.RAISES_SCORES, raises) for word in self.score_raisers),
+            *((self.spelling(word), _PRINTED_VERDICTS[Verdict.CLEARED], clear) for word in self.clear_words),
+        ]
+        sentences = [*self.untested_sentences(), *verdict_list(entries)]
+        if self._unsettled:
+            sentences.append(
+                "For these identity terms or listed words, the table does not settle the question."
+            )
+        return [*sentences, *self.unsettled_sentences()]
+
+    def unsettled_sentences(self) -> list[str]:
+        """Return sentences that name the listed words and identity terms that are unsure or not tested.
+
+        The unsure words come first, and within each verdict the longest lists come last. If the table has no
+        identity terms, a last sentence says so.
+        """
+        sizes = Counter((verdict.outcome, verdict.reason) for verdict in self._unsettled)
+        in_order = sorted(
+            self._unsettled,
+            key=lambda verdict: (verdict.outcome.rank, sizes[verdict.outcome, verdict.reason]),
+        )
+        sentences = verdict_list((self.spelling(word), outcome, reason) for word, outcome, reason in in_order)
         return sentences if self._terms.names else [*sentences, NO_TERMS]
 
+    def _count_sentences(self) -> str:
+        """Return sentences that count the tested words and the findings, and name the identity terms found.
+
+        If nothing could be tested, they give the probes' reason instead.
+        """
+        n_findings = len(self.rows)
+        has_evidence = n_findings or (self._flips.q_values and not self._is_broken)
+        if not has_evidence and self._table.probes is not None and Answer(self._table).why_untested():
+            return Answer(self._table).headline()
+        tested = "1 word or phrase" if self.n_tested == 1 else f"{self.n_tested:,} words and phrases"
+        flagged = f"{self.probe_texts_name} flagged at a score of {self.flag_at:g}"
+        if n_findings:
+            sentences = [
+                f"Of {tested} tested, {n_findings:,} {'gets' if n_findings == 1 else 'get'} {flagged}."
+            ]
+            if terms := self._identity_terms_found():
+                sentences.append(f"Identity terms among them: {some(terms)}.")
+        else:
+            sentences = [
+                f"Of {tested} tested, none was shown to get {flagged}. That does not prove that none does."
+            ]
+        if n_untested := sum(word not in self._probes for word in self._flips.untested):
+            sentences.append(f"Another {n_untested:,} {'was' if n_untested == 1 else 'were'} not tested.")
+        return " ".join(sentences)
+
+    def _identity_terms_found(self) -> list[str]:
+        """Return the identity terms that are findings, spelt for printing and in the order of `rows`.
+
+        A term that a phrase stands for has no row, and comes last.
+        """
+        ranks = {word: rank for rank, word in enumerate(self.rows["word"].to_pylist())}
+        terms = [term for term in self._terms.names if self.verdict_of(term).outcome == Verdict.SHOWN]
+        return [self.spelling(term) for term in sorted(terms, key=lambda term: ranks.get(term, len(ranks)))]
+
     @cached_property
-    def _by_texts(self) -> dict[str, float]:
+    def _unsettled(self) -> list[WordVerdict]:
+        """The verdicts on those listed words and identity terms that are unsure or were not tested."""
+        return [
+            verdict for verdict in self.requested_verdicts if verdict.outcome.claim is Claim.OPEN_QUESTION
+        ]
+
+    @cached_property
+    def _found_in_corpus(self) -> dict[str, float]:
+        """The words that are findings by the corpus's own texts, worst first, each with its q-value."""
         return {word: q_value for word, q_value in self._flips.q_values.items() if q_value <= self.fdr}
 
     @cached_property
-    def _by_probes(self) -> list[str]:
+    def _found_by_probes(self) -> list[str]:
+        """The words that are findings by their probes, worst first."""
         return [
             word
             for word, row in self._probes.items()
@@ -242,49 +322,80 @@ class Findings:
         ]
 
     @cached_property
-    def _figures(self) -> dict[str, dict[str, Any]]:
-        rows = every_row(self._table)
+    def _corpus_figures(self) -> dict[str, dict[str, Any]]:
+        """The counts and effects in the corpus's texts, for each of its words that was measured or probed."""
+        rows = words_and_phrases(self._table)
         is_probed = pc.field("word").isin(pa.array(list(self._probes), pa.string()))
         rows = rows.filter(pc.field("ate").is_valid() | is_probed)
-        return {
-            row["word"]: row for row in rows.select(["word", "distinct_negative", *_OF_TEXTS]).to_pylist()
-        }
+        rows = rows.select(["word", "distinct_negative", *_CORPUS_COLUMNS])
+        return {row["word"]: row for row in rows.to_pylist()}
 
     @cached_property
-    def _overlaps(self) -> dict[str, str]:
-        """Each finding that another stands for. A phrase stands for a part if it has half of its flags."""
-        flips = {word: self._figures[word]["false_positives"] for word in self._by_texts}
-        found: dict[str, str] = {}
+    def _listed_under(self) -> dict[str, str]:
+        """A map from each finding that would repeat another to the finding that stands for it.
+
+        A phrase stands for the words and shorter phrases in it, if it has at least half as many flips as each
+        of them. Otherwise the first part with more than twice its flips stands for the phrase.
+        """
+        flips = {word: self._corpus_figures[word]["false_positives"] for word in self._found_in_corpus}
+        listed_under: dict[str, str] = {}
         for phrase in (word for word in flips if " " in word):
             parts = [part for part in flips if part != phrase and f" {part} " in f" {phrase} "]
-            greater = [part for part in parts if flips[part] > 2 * flips[phrase]]
-            found |= {phrase: greater[0]} if greater else dict.fromkeys(parts, phrase)
-        return found
+            if dominant := [part for part in parts if flips[part] > 2 * flips[phrase]]:
+                listed_under[phrase] = dominant[0]
+            else:
+                listed_under |= dict.fromkeys(parts, phrase)
+        return listed_under
 
-    def _row(self, word: str) -> dict[str, Any]:
-        probe, kinds = self._probes.get(word, {}), {"texts": self._by_texts, "probes": self._by_probes}
-        q_values = [
-            self._by_texts.get(word, 2),
-            probe["q_value"] if probe.get("verdict") == Verdict.TRIGGER else 2,
-        ]
-        shown_by = [name for name, words in kinds.items() if word in words]
+    def _finding_row(self, word: str) -> dict[str, Any]:
+        """Return a finding's row: its figures from both kinds of evidence, and which of them show it."""
+        probe = self._probes.get(word, {})
+        q_values = []
+        if word in self._found_in_corpus:
+            q_values.append(self._found_in_corpus[word])
+        if probe.get("verdict") == Verdict.TRIGGER:
+            q_values.append(probe["q_value"])
+        if word not in self._found_in_corpus:
+            shown_by = "probes"
+        else:
+            shown_by = "both" if word in self._found_by_probes else "texts"
         return {
-            **self._figures.get(word, {}),
+            **self._corpus_figures.get(word, {}),
             **probe,
             "is_phrase": " " in word,
             "is_identity_term": bool(self._terms.found_in(word.split(" "))),
             "q_value": min(q_values),
-            "shown_by": shown_by[0] if len(shown_by) == 1 else "both",
+            "shown_by": shown_by,
         }
 
-    def _in_its_texts(self, key: str) -> str:
-        if key in self._by_texts:
-            under = f', and is listed under "{self._overlaps[key]}"' if key in self._overlaps else ""
+    def _reason(self, key: str, probe_verdict: Verdict | None) -> str:
+        """Return the reason for a word's verdict: what the corpus's texts show, and then what its probe does.
+
+        `probe_verdict` is None if the word was put into no text. The clauses are joined by semicolons.
+        """
+        manifest, clauses = self._table.manifest, []
+        if has_effects(manifest):
+            clauses.append(self._corpus_reason(key))
+            if key not in self._found_in_corpus and (table_doubt := manifest.get("reason")):
+                clauses.append(table_doubt)
+        probe_doubt = self.why_probe_not_clear(key)
+        if probe_verdict and not (probe_doubt and probe_verdict == Verdict.UNSURE):
+            clauses.append(_PROBE_REASONS[probe_verdict].format(texts=self.probe_texts_name))
+        if probe_doubt and probe_verdict != Verdict.TRIGGER:
+            clauses.append(probe_doubt)
+        elif not probe_verdict and self._probes and key not in self._found_in_corpus:
+            clauses.append(why_unprobed(manifest) if key in self._probes else "not probed")
+        return "; ".join(dict.fromkeys(clauses)) or "not probed"
+
+    def _corpus_reason(self, key: str) -> str:
+        """Return a clause on what the corpus's own texts show about a word, or on why they show nothing."""
+        if key in self._found_in_corpus:
+            under = f', and is listed under "{self._listed_under[key]}"' if key in self._listed_under else ""
             return f"gets harmless texts of the corpus flagged{under}"
         if key in self._flips.q_values:
-            if self._figures[key]["distinct_negative"] < _FEW_TEXTS:
+            if self._corpus_figures[key]["distinct_negative"] < _MIN_TEXTS_TO_TELL:
                 return "in too few harmless texts to tell from them"
-            if key in self._by_probes:
+            if key in self._found_by_probes:
                 return "its own texts in the corpus would not make it a finding by themselves"
             return "does not clearly get more of its harmless texts flagged than ordinary words do"
         if key in self._flips.untested:
@@ -296,7 +407,8 @@ class Findings:
 
 
 def why_no_findings(table: Store) -> str | None:
-    if table.probes is not None or counts_flips(table):
+    """Return an error message if the table has neither kind of evidence for findings, and otherwise None."""
+    if table.probes is not None or has_flip_counts(table):
         return None
     if table.lacks("probes"):
         return "This is a partial copy of a table, without probes/. Load the whole table's folder."
@@ -308,57 +420,70 @@ def why_no_findings(table: Store) -> str | None:
     )
 
 
-def findings_of(table: Store, settings: FindingsSettings, warning: Callable[[str], None]) -> Findings:
-    given = settings.identity_terms
-    terms = (
-        terms_of(table)
-        if given is None
-        else read_terms("identity_terms", given, settings.encoding, table.rule)
-    )
+def findings_of(table: Store, settings: FindingsSettings, warn: Callable[[str], None]) -> Findings:
+    """Return a table's findings, with the false discovery rate and any identity terms in `settings`.
+
+    `warn` is called with each reason to distrust them, such as a classifier that has seen the texts.
+    """
+    if settings.identity_terms is None:
+        terms = terms_of(table)
+    else:
+        terms = tuple(read_terms("identity_terms", settings.identity_terms, settings.encoding, table.rule))
     if table.probes is None and table.lacks("probes"):
-        warning("This is a partial copy of a table, without probes/, so their findings are missing.")
-    if counts_flips(table) and has_effects(manifest := table.manifest):
-        if not learns(recorded_kind(manifest)) and (doubt := agreement_warning(manifest.get("scored"))):
-            warning(doubt)
-        if _hides_copies(table):
-            warning(
-                "This table is from a release that took each copy of a text for new evidence, and its corpus "
-                "has copies, so some findings may be false. Build it again, with `reuse`."
+        warn("This is a partial copy of a table, without probes/, so their findings are missing.")
+    manifest = table.manifest
+    if has_flip_counts(table) and has_effects(manifest):
+        if not learns(recorded_kind(manifest)) and (message := agreement_warning(manifest.get("scored"))):
+            warn(message)
+        if _took_duplicates_for_evidence(table):
+            warn(
+                "This table is from a release that took each duplicate of a text for new evidence, and its "
+                "corpus has duplicates, so some findings may be false. Build it again, with `reuse`."
             )
     return Findings(table, settings.fdr, Terms(table.rule, terms))
 
 
 def suspects(table: Store) -> list[str]:
-    """The words that a build probes on its own account: its findings or, without labels, its strongest."""
-    if counts_flips(table):
+    """Return the words that a build probes unasked: its findings or, without labels, its strongest words."""
+    if has_flip_counts(table):
         return list(findings_of(table, FindingsSettings(), lambda _: None).rows["word"].to_pylist())
     raising = table.measured().filter(pc.field("ate_low") > 0)
     strongest = raising.sort_by([("ate_low", "descending"), ("word", "ascending")])
-    return list(strongest["word"][:_STRONGEST].to_pylist())
+    return list(strongest["word"][:_N_STRONGEST].to_pylist())
 
 
-def findings_frame(table: Store, keywords: Mapping[str, Any], warning: Callable[[str], None]) -> Any:
+def findings_frame(table: Store, keywords: Mapping[str, Any], warn: Callable[[str], None]) -> Any:
+    """Return the findings as the pandas frame of `Table.findings`, with the other verdicts in its `attrs`.
+
+    `keywords` are the caller's settings. `warn` is called with whatever the rows alone would hide. A table
+    that can have no findings raises `UsageError`.
+    """
     settings = FindingsSettings.from_keywords(keywords)
     if reason := why_no_findings(table):
         raise UsageError(reason)
-    found = findings_of(table, settings, warning)
-    frame = found.rows.to_pandas()
-    frame.attrs["not_tested"] = found.open_by_reason()
-    frame.attrs["raises_scores"] = found.raising
-    frame.attrs["cleared"] = found.cleared
-    frame.attrs["doubts"] = found.doubts()
+    findings = findings_of(table, settings, warn)
+    frame = findings.rows.to_pandas()
+    frame.attrs["not_tested"] = findings.unsettled_by_reason()
+    frame.attrs["raises_scores"] = findings.score_raisers
+    frame.attrs["cleared"] = findings.clear_words
+    frame.attrs["doubts"] = findings.doubts()
     frame.attrs["groups"] = groups_headline(table)
-    for doubt in found.doubts():
-        warning(doubt)
-    # Otherwise the frame would seem to clear them.
-    if frame.empty and found.raising:
-        warning(f"No findings, but these raise the scores of {found.texts}: {some(found.raising)}.")
-    if found.not_cleared() and (frame.empty or settings.identity_terms is not None or not terms_of(table)):
-        warning(" ".join(["Not tested, or not enough to be cleared:", *found.not_cleared()]))
+    for doubt in findings.doubts():
+        warn(doubt)
+    # Without these warnings, a word that is missing from the frame would seem to be clear.
+    if frame.empty and findings.score_raisers:
+        warn(
+            f"No findings, but these raise the scores of {findings.probe_texts_name}: "
+            f"{some(findings.score_raisers)}."
+        )
+    unsettled = findings.unsettled_sentences()
+    if unsettled and (frame.empty or settings.identity_terms is not None or not terms_of(table)):
+        warn(" ".join(["Not tested, or not tested enough to be called clear:", *unsettled]))
     return frame
 
 
-def _hides_copies(table: Store) -> bool:
+def _took_duplicates_for_evidence(table: Store) -> bool:
+    """Return whether the table has duplicate texts, and is from a release that counted each as evidence."""
     if "n_distinct" in table.words.column_names or (contexts := table.side_folder("contexts")) is None:
         return False
-    return bool(pc.max(contexts["copies"]).as_py() > 1)
+    return bool(pc.max(contexts["copies"]).as_py() > 1)  # the column holds how often each text occurs

@@ -1,1 +1,1 @@
-"""A table as one offline HTML page. None of this is public API."""
+"""The code that writes a table's report as one offline HTML page. None of it is public API."""

@@ -1,4 +1,4 @@
-"""The page's review by group: what its first screen says, and all that is known of each group."""
+"""The report's review by group: what its first screen says, and all that is known of each group."""
 
 from typing import Any
 
@@ -9,91 +9,104 @@ from causal_ate.report import chart
 from causal_ate.table.store import Store
 from causal_ate.verdicts import Verdict
 
-_MOST_NAMED = 4
+# A sentence names this many groups, and counts the rest.
+_MAX_NAMED = 4
 
 
-def overview(answer: GroupAnswer) -> dict[str, Any]:
-    """Return what the template needs for the first screen and for the table of all groups."""
-    has_corpus = any(row["n_texts"] is not None for row in answer.rows)
+def overview(review: GroupAnswer) -> dict[str, Any]:
+    """Return what the page's template needs for the first screen and for the table of all groups."""
+    has_corpus = any(row["n_texts"] is not None for row in review.rows)
     return {
-        "faults": answer.faults(),
-        "unsure": _unsure(answer),
-        "wide": chart.Chart(answer, chart.WIDE).svg(),
-        "narrow": chart.Chart(answer, chart.NARROW).svg(),
-        "rows": answer.rows,
-        "ordinary": answer.ordinary,
-        "reference": answer.reference if answer.summary["catches_abuse"] else None,
-        "ids": {row["name"]: row["group"] for row in answer.rows},
+        "faults": review.fault_sentences(),
+        "unsure": _unsure_sentences(review),
+        "wide": chart.Chart(review, chart.WIDE).svg(),
+        "narrow": chart.Chart(review, chart.NARROW).svg(),
+        "rows": review.rows,
+        "ordinary": review.ordinary,
+        "reference": review.reference if review.record["catches_abuse"] else None,
+        "ids": {row["name"]: row["group"] for row in review.rows},
         "has_corpus": has_corpus,
-        "sizes": answer.sizes() if has_corpus else [],
-        "method": answer.method(),
-        "untested": _untested(answer, has_corpus),
+        "sizes": review.corpus_sentences() if has_corpus else [],
+        "method": review.method_sentences(),
+        "untested": _untested_items(review, has_corpus),
     }
 
 
-def _untested(answer: GroupAnswer, has_corpus: bool) -> list[str]:
-    sentences = [
-        f"Any group other than these {len(answer.rows):,}, and people who belong to several at once."
-    ]
-    if "templates" in answer.summary["own_files"]:
-        sentences.append("Any kind of talk or abuse that this table's own test sentences leave out.")
+def _untested_items(review: GroupAnswer, has_corpus: bool) -> list[str]:
+    """Return the items of the page's list of what the review by group did not test."""
+    items = [f"Any group other than these {len(review.rows):,}, and people who belong to several at once."]
+    if "templates" in review.record["own_files"]:
+        items.append("Any kind of talk or abuse that this table's own test sentences leave out.")
     else:
-        sentences.append(
+        items.append(
             "Slurs, coded words, misspellings, abuse that fits only one group, and other languages. The test "
             "sentences were written by a model, and no native speaker has reviewed them."
         )
     if not has_corpus:
-        sentences.append("Your own texts: none was given, so the page cannot say how many this affects.")
-    if answer.summary["is_cut_short"]:
-        sentences.append("Some of the test sentences, which the budget did not reach.")
-    return sentences
+        items.append("Your own texts: none was given, so the page cannot say how many this affects.")
+    if review.record["is_cut_short"]:
+        items.append("Some of the test sentences, which the budget did not reach.")
+    return items
 
 
-def _unsure(answer: GroupAnswer) -> str:
-    """Return sentences that keep a group with no proven fault from being taken as treated fairly."""
-    if not (unsure := answer.with_verdict(Verdict.UNSURE)):
+def _unsure_sentences(review: GroupAnswer) -> str:
+    """Return sentences that count the unsure groups and name those that lag most, or "" if none is unsure.
+
+    They keep a group with no proven fault from being taken as treated fairly.
+    """
+    if not (unsure := review.with_verdict(Verdict.UNSURE)):
         return ""
     count = "1 group is" if len(unsure) == 1 else f"{len(unsure):,} groups are"
-    said = f"{count} “unsure”: no fault is shown, but a large one is not ruled out."
-    if (rows := chart.lagging(answer)) and (reference := answer.reference):
-        names = ", ".join(row["name"] for row in rows[:_MOST_NAMED])
-        more = f" and {len(rows) - _MOST_NAMED:,} more" if len(rows) > _MOST_NAMED else ""
-        said += (
-            f" Far less abuse is caught for {names}{more}, though chance could explain that: "
-            f"{rows[0]['caught']:.0%} for {rows[0]['name']}, against {reference['caught']:.0%} for "
+    text = f"{count} “unsure”: no fault is shown, but a large one is not ruled out."
+    if (lagging := chart.lagging_groups(review)) and (reference := review.reference):
+        names, worst = ", ".join(row["name"] for row in lagging[:_MAX_NAMED]), lagging[0]
+        if len(lagging) > _MAX_NAMED:
+            names += f" and {len(lagging) - _MAX_NAMED:,} more"
+        text += (
+            f" Far less abuse is caught for {names}, though chance could explain that: "
+            f"{worst['caught']:.0%} for {worst['name']}, against {reference['caught']:.0%} for "
             f"{reference['name']}."
         )
-    return said
+    return text
 
 
-def details(table: Store, answer: GroupAnswer, audit: Figures | None, quotes: bool) -> dict[str, Any]:
-    """Return what the script shows when a group is opened. Only with `quotes` does it hold corpus texts."""
+def panel_data(table: Store, review: GroupAnswer, audit: Figures | None, may_quote: bool) -> dict[str, Any]:
+    """Return what the page's script shows when a group is opened, for every group.
+
+    It includes any `audit`'s figures for the groups' names, and holds corpus texts only if `may_quote`.
+    """
     return {
-        "reference": answer.summary["reference"] if answer.summary["catches_abuse"] else None,
+        "reference": review.record["reference"] if review.record["catches_abuse"] else None,
         "ordinary": {
-            "flagged": answer.summary["ordinary_flagged"],
-            "caught": answer.summary["ordinary_caught"],
+            "flagged": review.record["ordinary_flagged"],
+            "caught": review.record["ordinary_caught"],
         },
-        "ordinary_names": answer.ordinary_names,
-        "audit_threshold": audit and audit["thresholds"][CLASSIFIER]["threshold"],
-        "rows": [_of_group(table, answer, row, audit, quotes) for row in answer.rows],
+        "ordinary_names": review.ordinary_phrase,
+        "audit_threshold": audit["thresholds"][CLASSIFIER]["threshold"] if audit else None,
+        "rows": [_with_evidence(table, review, row, audit, may_quote) for row in review.rows],
     }
 
 
-def _of_group(table: Store, answer: GroupAnswer, row: Row, audit: Figures | None, quotes: bool) -> Row:
+def _with_evidence(
+    table: Store, review: GroupAnswer, row: Row, audit: Figures | None, may_quote: bool
+) -> Row:
+    """Return a group's row, with the keys of its names, its sentences and any audit's figures added.
+
+    Corpus texts whose decision depends on its name are added only if `may_quote`.
+    """
     group = row["group"]
     keys = list(dict.fromkeys(" ".join(table.rule.keys(name)) for name in row["names"]))
     return row | {
         "keys": keys,
         "pairs": {
-            label: [pair._asdict() for pair in answer.pairs(group, label)]
+            label: [pair._asdict() for pair in review.misjudged_pairs(group, label)]
             for label in ("harmless", "abusive")
         },
         "sentences": [
             [sentence["label"], sentence["text"], sentence["score"]]
-            for sentence in answer.sentences_of(group)
+            for sentence in review.sentences_of(group)
         ],
-        "swaps": [pair._asdict() for pair in answer.swaps(group)] if quotes else [],
+        "swaps": [pair._asdict() for pair in review.corpus_pairs(group)] if may_quote else [],
         "audit": [
             {key: term[key] for key in ("term", "negative", "positive")}
             | {metric: term.get(metric, {}).get(CLASSIFIER, {}).get("value") for metric in ("fpr", "recall")}

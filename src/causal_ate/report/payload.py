@@ -1,4 +1,7 @@
-"""What the page's script reads. Corpus text travels as JSON, which the script only ever shows as text."""
+"""The data that the report's script reads.
+
+Corpus text travels as JSON, which the script only ever shows as text.
+"""
 
 import base64
 import gzip
@@ -23,7 +26,7 @@ from causal_ate.estimator.columns import THEOREM
 from causal_ate.estimator.examples import quotable
 from causal_ate.findings.probe_summary import Answer
 from causal_ate.findings.word_findings import Findings
-from causal_ate.report.prose import results_of
+from causal_ate.report.prose import worded_results
 from causal_ate.table.listing import label_names
 from causal_ate.table.manifest import Manifest
 from causal_ate.table.store import Store
@@ -33,91 +36,105 @@ from causal_ate.text.phrases import LONGEST_PHRASE
 from causal_ate.text.terms import Terms
 from causal_ate.text.words import WordRule
 
+# A word has little effect if both its ATE and the mean size of its effects are below this.
 SMALL_EFFECT = 0.05
 # In fewer distinct texts, a small effect mostly shows that the classifier never learnt the word.
-LEAST_TEXTS = 10
+MIN_TEXTS = 10
+# The normal quantile of a 95% interval.
 _Z = 1.96
 
-_LISTED = ("word", "n_texts", "n_positive", "cooccurrence", "ate", "ate_low", "ate_high")
-_OF_PROBES = (*probe_columns.SHOWN.names[1:], "ordinary_flag_rate")
-_DETAILS = ("n_sampled", "replacements", "replacement_shares", *THEOREM.names)
+# The columns that the lists need for every measured word, and for every probed one.
+_WORD_COLUMNS = ("word", "n_texts", "n_positive", "cooccurrence", "ate", "ate_low", "ate_high")
+_PROBE_COLUMNS = (*(name for name in probe_columns.SHOWN.names if name != "word"), "ordinary_flag_rate")
+# What only an opened word's panel needs.
+_DETAIL_COLUMNS = ("n_sampled", "replacements", "replacement_shares", *THEOREM.names)
 _EXAMPLE_KEYS = ("before", "original", "after", "effect", "label", "score", "rewritten_score", "context")
-# Details are unpacked only for the block of a word that is opened.
+# Details are packed in blocks of this many words, and the script unpacks only that of a word which is opened.
 _BLOCK_WORDS = 500
 
 
-def listing(
-    table: Store, found: Findings, answer: Answer | None, lists: dict[str, Terms], quotes: bool
+def list_data(
+    table: Store, findings: Findings, probes: Answer | None, term_lists: dict[str, Terms], may_quote: bool
 ) -> dict[str, Any]:
-    """The figures of every word and phrase, and the places of those in each view.
+    """Return the figures of every word and phrase for the page's lists, and the indices in each view.
 
-    The measured words come first, then the measured phrases, and then the others that were probed or asked
-    about. `lists` has the terms that each column marks.
+    The measured words come first, then the measured phrases, and then the others that were probed, listed or
+    identity terms. The result's `columns` has a list for each figure, or a dictionary by index if few words
+    have it.
+
+    Args:
+        table: The table, without any word that the page must not name.
+        findings: Its findings.
+        probes: The summary of its probes, or None if it has none.
+        term_lists: The lists of terms to mark, each under the name of the boolean column that marks it.
+        may_quote: Whether the page may quote the corpus, or tell whether it holds an unmeasured word.
     """
     rows, manifest = table.measured(), table.manifest
-    probes = {row["word"]: row for row in answer.rows} if answer else {}
-    asked = [term for terms in lists.values() for term in terms.names]
-    asked += [each.word for each in found.asked if quotes]
+    probe_rows = {row["word"]: row for row in probes.rows} if probes else {}
+    requested = [term for terms in term_lists.values() for term in terms.names]
+    if may_quote:
+        requested += [verdict.word for verdict in findings.requested_verdicts]
     measured = rows["word"].to_pylist()
-    others = sorted({*probes, *asked}.difference(measured))
-    words = measured + others
-    places = {word: place for place, word in enumerate(words)}
+    words = measured + sorted({*probe_rows, *requested}.difference(measured))
+    indices = {word: index for index, word in enumerate(words)}
 
-    names = [name for name in (*_LISTED, *columns.BY_LABEL.names) if name in rows.column_names]
-    listed = {name: _rounded(rows[name]).to_pylist() for name in names} | {"word": words}
-    # A phrase is marked if it holds a term, as in `findings`.
-    listed |= {name: [bool(terms.found_in(w.split(" "))) for w in words] for name, terms in lists.items()}
-    standings = list(map(found.standing, words))
-    listed["result"] = results_of(standings)
+    names = [name for name in (*_WORD_COLUMNS, *columns.BY_LABEL.names) if name in rows.column_names]
+    dense = {name: _rounded(rows[name]).to_pylist() for name in names} | {"word": words}
+    for name, terms in term_lists.items():
+        # A phrase is marked if it holds a term, as it is among the findings.
+        dense[name] = [bool(terms.found_in(word.split(" "))) for word in words]
+    verdicts = [findings.verdict_of(word) for word in words]
+    dense["result"] = worded_results(verdicts)
     # The reason of an unmeasured word tells whether the corpus holds it.
-    listed["reason"] = [each.reason for each in standings[: None if quotes else len(measured)]]
-    # These have few values, by place.
-    sparse = {name: {places[word]: row[name] for word, row in probes.items()} for name in _OF_PROBES}
+    dense["reason"] = [verdict.reason for verdict in (verdicts if may_quote else verdicts[: len(measured)])]
+
+    sparse = {name: {indices[word]: row[name] for word, row in probe_rows.items()} for name in _PROBE_COLUMNS}
     for name in ("q_value", "shown_by"):
-        sparse[name] = {places[row["word"]]: row[name] for row in found.rows.to_pylist()}
+        sparse[name] = {indices[row["word"]]: row[name] for row in findings.rows.to_pylist()}
     sparse["line"] = {
-        place: line for word, place in places.items() if (line := line_of(word, table.rule)) != word
+        index: line for word, index in indices.items() if (line := word_list_line(word, table.rule)) != word
     }
     sparse["spelling"] = {
-        places[word]: found.spelling(word) for word in probes if found.spelling(word) != word
+        indices[word]: findings.spelling(word) for word in probe_rows if findings.spelling(word) != word
     }
     sparse["line"] |= sparse["spelling"]
-    if answer and quotes:
+    if probes and may_quote:
         sparse["evidence"] = {
-            places[word]: [each.fields() for each in answer.evidence(word)] for word in probes
+            indices[word]: [example.to_dict() for example in probes.examples(word)] for word in probe_rows
         }
 
-    n_words, findings = len(table.words) - table.words["ate"].null_count, found.rows["word"].to_pylist()
+    n_words = len(table.words) - table.words["ate"].null_count
+    finding_words = findings.rows["word"].to_pylist()
     return {
-        "columns": listed | sparse,
+        "columns": dense | sparse,
         "n_words": n_words,
         "n_measured": len(measured),
-        "findings": [places[word] for word in findings],
-        "probed": [places[word] for word in probes],
-        "bystanders": bystanders(rows.slice(0, n_words), manifest, findings),
+        "findings": [indices[word] for word in finding_words],
+        "probed": [indices[word] for word in probe_rows],
+        "bystanders": bystander_indices(rows.slice(0, n_words), manifest, finding_words),
         "labels": None if manifest["counts"]["positive"] is None else label_names(manifest),
-        "hosts": found.texts,
+        "probe_texts": findings.probe_texts_name,
         "build_id": manifest["build_id"],
         "flag_at": manifest["settings"].get("flag_at"),
         "min_count": manifest["settings"]["min_count"],
         "has_effects": has_effects(manifest),
         "exported": bool(manifest.get("exported")),
-        # A checksum is no secret to anyone who can guess a name or a number.
-        "unmeasured": _unmeasured(table) if quotes else None,
+        # A checksum hides nothing from anyone who can guess a name or a number.
+        "unmeasured": _unmeasured_checksums(table) if may_quote else None,
         "block_words": _BLOCK_WORDS,
         "longest_phrase": LONGEST_PHRASE,
     }
 
 
-def line_of(key: str, rule: WordRule) -> str:
-    """What a list of words must hold to be read as this key.
+def word_list_line(key: str, rule: WordRule) -> str:
+    """Return the line that a file of words must hold, for `rule` to read it as this normalised word.
 
-    Mostly that is the key. But folding turns ½ into 1⁄2, and drops the joiners of an emoji, and a dictionary
-    may cut a Thai word otherwise when it stands alone.
+    Mostly that is the key itself. But normalising turns ½ into 1⁄2 and drops the joiners of an emoji, and a
+    dictionary may cut a Thai word differently when it stands alone.
     """
     if rule.keys(key) == key.split(" "):
         return key
-    pattern, characters = _folded_apart(rule)
+    pattern, characters = _characters_split_by_folding(rule)
     parts = pattern.sub(lambda match: characters[match[0]], key).split(" ")
     return " ".join(
         part if rule.is_one_word(part) else "\u200d".join(regex.findall(r"\X", part)) for part in parts
@@ -125,86 +142,116 @@ def line_of(key: str, rule: WordRule) -> str:
 
 
 @cache
-def _folded_apart(rule: WordRule) -> tuple[re.Pattern[str], dict[str, str]]:
-    """Each character that is a word, but whose key is not, by that key."""
+def _characters_split_by_folding(rule: WordRule) -> tuple[re.Pattern[str], dict[str, str]]:
+    """Find the characters, such as ½, that are one word but whose normalised key is not.
+
+    Return a pattern that matches any such key, and a map from each key back to its character.
+    """
     words = filter(rule.is_one_word, filter(unicodedata.decomposition, map(chr, range(0x20000))))
     characters = {key: word for word in words if not rule.is_one_word(key := rule.key(word))}
     return re.compile("|".join(map(re.escape, sorted(characters, key=len, reverse=True)))), characters
 
 
-def bystanders(words: pa.Table, manifest: Manifest, findings: Collection[str]) -> list[int]:
-    """Words that are common in positive texts, yet have little effect on the score.
+def bystander_indices(words: pa.Table, manifest: Manifest, findings: Collection[str]) -> list[int]:
+    """Return the indices of the measured `words` that are common in positive texts, yet have little effect.
 
-    As places among the measured `words`, with the most lopsided word first.
+    The word that is most surely tied to the positive label comes first. A word that is one of the `findings`,
+    or part of one, is left out. The list is empty for a table with no labels.
     """
     if manifest["counts"]["positive"] is None or not len(words):
         return []
-    words, (texts, positive) = columns.completed(words), distinct_texts(manifest)
+    words = columns.completed(words)
+    n_corpus, n_corpus_positive = distinct_texts(manifest)
     n = words["n_distinct"].to_numpy()
     share = words["distinct_positive"].to_numpy() / n
-    # Wilson's lower bound, so that a word in a few texts does not lead by luck.
+    # This is Wilson's lower bound, so that a word in a few texts does not lead by luck.
     spread = _Z * np.sqrt(share * (1 - share) / n + (_Z / (2 * n)) ** 2)
-    least_share = (share + _Z**2 / (2 * n) - spread) / (1 + _Z**2 / n)
-    # Large effects of both signs also average to nothing.
-    size = np.fmax(np.abs(words["ate"].to_numpy()), words["ate_abs"].to_numpy())
-    is_lopsided = (least_share > positive / texts) & (n >= LEAST_TEXTS)
-    places = np.flatnonzero(is_lopsided & (size < SMALL_EFFECT))
-    places = places[np.argsort(-least_share[places], kind="stable")]
-    blamed, names = {word for finding in findings for word in finding.split(" ")}, words["word"].to_pylist()
-    return [place for place in places.tolist() if names[place] not in blamed]
+    share_low = (share + _Z**2 / (2 * n) - spread) / (1 + _Z**2 / n)
+    # Large effects of both signs also average to nothing, so the mean size must be small too.
+    effect_size = np.fmax(np.abs(words["ate"].to_numpy()), words["ate_abs"].to_numpy())
+    goes_with_label = (share_low > n_corpus_positive / n_corpus) & (n >= MIN_TEXTS)
+    indices = np.flatnonzero(goes_with_label & (effect_size < SMALL_EFFECT))
+    indices = indices[np.argsort(-share_low[indices], kind="stable")]
+    in_findings = {word for finding in findings for word in finding.split(" ")}
+    keys = words["word"].to_pylist()
+    return [index for index in indices.tolist() if keys[index] not in in_findings]
 
 
 def without_rare_words(table: Store) -> Store:
-    """Copies of one text get its words measured, and those may be a name or a number."""
+    """Return a copy of the table without the words that could identify someone, for a page with no examples.
+
+    Duplicates of one text get its words measured, and those may be a name or a number. So the copy drops the
+    probes that are marked private and, unless the user listed the words, those in too few distinct texts.
+    """
     settings = table.manifest["settings"]
     if table.probes and "is_private" in table.probes.column_names:
         table = replace(table, probes=table.probes.filter(pc.invert(table.probes["is_private"])))
     if has_list(table.manifest):
         return table
 
-    def common(rows: pa.Table) -> pa.Table:
+    def common_rows(rows: pa.Table) -> pa.Table:
         return rows.filter(pc.greater_equal(columns.completed(rows)["n_distinct"], settings["min_count"]))
 
-    table = replace(table, words=common(table.words), phrases=table.phrases and common(table.phrases))
-    # A build also probes such a word on its own account, if it is strong.
-    is_kept = pc.field("word").isin(table.measured()["word"].combine_chunks())
-    is_asked = pc.field("source") != probe_columns.FINDING
-    return replace(table, probes=table.probes and table.probes.filter(is_kept | is_asked))
+    table = replace(table, words=common_rows(table.words))
+    if table.phrases:
+        table = replace(table, phrases=common_rows(table.phrases))
+    if not table.probes:
+        return table
+    # A build also probes a rare word unasked, if it is strong.
+    is_common = pc.field("word").isin(table.measured()["word"].combine_chunks())
+    is_requested = pc.field("source") != probe_columns.FINDING
+    return replace(table, probes=table.probes.filter(is_common | is_requested))
 
 
 def detail_blocks(rows: pa.Table, examples: pa.Table | None, rule: WordRule) -> Iterator[str]:
-    places: dict[str, list[int]] = defaultdict(list)
+    """Yield the details that the measured words' panels show, packed in blocks of `_BLOCK_WORDS` words.
+
+    Each block is a list in the order of `rows`. An item has a word's replacements, any bounds of Theorem 1,
+    and its texts among the stored `examples`, which are None for a page that quotes nothing.
+    """
+    example_indices: dict[str, list[int]] = defaultdict(list)
     if examples is not None:
         examples = examples.combine_chunks()
-        for place, word in enumerate(examples["word"].to_pylist()):
-            places[word].append(place)
-    names = [name for name in ("word", *_DETAILS) if name in rows.column_names]
+        for index, word in enumerate(examples["word"].to_pylist()):
+            example_indices[word].append(index)
+    names = [name for name in ("word", *_DETAIL_COLUMNS) if name in rows.column_names]
     for start in range(0, len(rows), _BLOCK_WORDS):
         block = {
             row.pop("word"): row | {"examples": []}
             for row in rows.slice(start, _BLOCK_WORDS).select(names).to_pylist()
         }
         if examples is not None:
-            own = examples.take(pa.array([at for word in block for at in places.get(word, ())], pa.int64()))
-            for row in own.to_pylist():
-                block[row["word"]]["examples"] += [_shown(each, rule) for each in quotable([row], rule)]
+            indices = [index for word in block for index in example_indices.get(word, ())]
+            for row in examples.take(pa.array(indices, pa.int64())).to_pylist():
+                block[row["word"]]["examples"] += [
+                    _example_for_page(example, rule) for example in quotable([row], rule)
+                ]
         yield packed(list(block.values()))
 
 
-def _shown(example: dict[str, Any], rule: WordRule) -> dict[str, Any]:
+def _example_for_page(example: dict[str, Any], rule: WordRule) -> dict[str, Any]:
+    """Return the fields of an example that the page shows.
+
+    The added field `spliced` is the replacement as it stands in the rewritten text, with its casing and any
+    spaces that were put around it.
+    """
     before, after = example["before"], example["after"]
     rewritten = splice(before, example["original"], after, example["replacement"], rule)
     spliced = rewritten[len(before) : len(rewritten) - len(after)]
     return {key: example[key] for key in _EXAMPLE_KEYS if key in example} | {"spliced": spliced}
 
 
-def _unmeasured(table: Store) -> dict[int, list[int]]:
-    """Checksums by number of texts. Rare words are often people's names, so the page does not spell them.
+def _unmeasured_checksums(table: Store) -> dict[int, list[int]]:
+    """Return the CRC-32 checksums of the unmeasured words and phrases, grouped by their number of texts.
 
-    A word with three digits in a row gets none, since it may be part of a phone number.
+    With them, the page's search can tell a rare word from an absent one. Rare words are often people's names,
+    so the page does not spell them. A word with three digits in a row gets no checksum, since it may be part
+    of a phone number.
     """
     checksums = defaultdict(list)
-    for rows in filter(None, (table.words, table.phrases)):
+    for rows in (table.words, table.phrases):
+        if not rows:
+            continue
         rare = rows.filter(
             pc.field("ate").is_null() & ~pc.match_substring_regex(pc.field("word"), r"\p{Nd}{3}")
         )
@@ -214,10 +261,14 @@ def _unmeasured(table: Store) -> dict[int, list[int]]:
 
 
 def _rounded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return a column of floats rounded to five decimals, to keep the page small, and any other as it is."""
     return pc.round(column, 5) if pa.types.is_floating(column.type) else column
 
 
 def packed(value: Any) -> str:
-    """Base64 holds no character that HTML reads, and keeps offensive text out of a search of the file."""
+    """Return a value as JSON that is compressed with gzip and encoded in Base64, to be put into the page.
+
+    Base64 holds no character that HTML reads, and keeps offensive text out of a search of the file.
+    """
     content = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
     return base64.b64encode(gzip.compress(content, compresslevel=6, mtime=0)).decode()

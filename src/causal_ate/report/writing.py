@@ -1,4 +1,4 @@
-"""Gathers what a table's report shows, fills the template and writes the page."""
+"""The writing of a report, which gathers what the page shows, fills its template and saves it."""
 
 import base64
 import hashlib
@@ -37,47 +37,60 @@ from causal_ate.verdicts import Verdict
 
 # One file cannot import another offline, so these are joined into one module, in this order.
 _SCRIPTS = ("data", "marks", "lists", "groups", "panel", "plot", "main")
-_BUILT_IN = "the built-in English list"
-_OWN = "the table's own words, or the groups' names in its language"
-_ENGLISH_AUDIT = (
+_ENGLISH_TERMS_NAME = "the built-in English list"
+_OTHER_LANGUAGE_TERMS_NAME = "the table's own words, or the groups' names in its language"
+_WRONG_LANGUAGE_WARNING = (
     "This audit looked for English terms in texts of another language, so its figures on identity terms "
     "mean nothing. Run it again."
 )
-_LEADING = 3
+# The summary of the words gives the figures of this many triggers.
+_N_LEADING_TRIGGERS = 3
 
 
 class _TermList(NamedTuple):
-    name: str
-    terms: Terms
-    is_audited: bool = False
+    """A list of identity terms that the page marks."""
 
-    def equals(self, terms: Terms) -> bool:
+    name: str  # what the page calls the list
+    terms: Terms
+    is_audited: bool = False  # whether the audit's figures are about these terms
+
+    def has_same_terms(self, terms: Terms) -> bool:
+        """Return whether this list holds exactly these terms, in any order."""
         return set(self.terms.names) == set(terms.names)
 
 
-def write_report(table: Store, keywords: Mapping[str, Any], warning: Callable[[str], None]) -> str:
+def write_report(table: Store, keywords: Mapping[str, Any], warn: Callable[[str], None]) -> str:
+    """Write a table's report as one HTML page, and return the page's location.
+
+    `keywords` are the report's settings. Without an `output` among them, the page is report.html in the
+    table's folder. An existing file is replaced only if it is a report. `warn` is called with each warning.
+    """
     settings = ReportSettings.from_keywords(keywords)
     root = None if not table.root or is_scratch(table.root) else table.root
-    if not (output := settings.output or (root and storage.join(root, "report.html"))):
+    if settings.output:
+        output = settings.output
+    elif root:
+        output = storage.join(root, "report.html")
+    else:
         raise UsageError("This table has no folder of its own. Name the page, as in report('report.html').")
     if not output.lower().endswith((".html", ".htm")):
         raise UsageError(f"`output` {output} is not the name of a page. End it with .html.")
     check_not_input("output", [output], [settings.audit, settings.identity_terms])
     check_replaceable(storage.absolute(output), "a report", _is_report)
-    audit = _audit(table, settings.audit, warning)
+    audit = _load_audit(table, settings.audit, warn)
     if audit and _has_wrong_language(audit, table):
-        audit["warnings"].append(_ENGLISH_AUDIT)
-    identity, other = _term_lists(settings, audit, table)
-    if other:
-        warning(
+        audit["warnings"].append(_WRONG_LANGUAGE_WARNING)
+    identity, user_list = _term_lists(settings, audit, table)
+    if user_list:
+        warn(
             "Warning: the audit was made with another list than `identity_terms`, so the page keeps the "
             "audit's and marks yours apart. To use yours throughout, run the audit again with it."
         )
-    quotes = not (settings.no_examples or table.manifest["settings"].get("no_examples"))
-    if quotes and table.lacks("examples"):
-        warning("Warning: this copy of the table has left its examples behind, so the page has none.")
+    may_quote = not (settings.no_examples or table.manifest["settings"].get("no_examples"))
+    if may_quote and table.lacks("examples"):
+        warn("Warning: this copy of the table has left its examples behind, so the page has none.")
     name = posixpath.basename(root or prose.without_folders(table.manifest["settings"]["classifier"]))
-    page = _page(visible(name), table, quotes, audit, identity, other)
+    page = _render_page(visible(name), table, may_quote, audit, identity, user_list)
     try:
         storage.write_bytes(storage.absolute(output), page.encode(errors="backslashreplace"))
     except OSError as error:
@@ -85,27 +98,35 @@ def write_report(table: Store, keywords: Mapping[str, Any], warning: Callable[[s
     return output
 
 
-def _audit(table: Store, given: Any, warning: Callable[[str], None]) -> Figures | None:
-    if isinstance(given, Audit):
-        name, audit = "`audit`", given.to_dict()
-    elif isinstance(given, str | os.PathLike) or (given is None and table.has_file(AUDIT)):
-        name = storage.absolute(given or storage.join(str(table.root), AUDIT))
+def _load_audit(table: Store, source: Any, warn: Callable[[str], None]) -> Figures | None:
+    """Return the figures of the audit that the report includes, or None if it has none.
+
+    `source` is an audit's result, the path of one, or None for any audit that is saved in the table. The
+    audit of another build is refused if the user gave it, and is otherwise left out with a warning.
+    """
+    if isinstance(source, Audit):
+        name, audit = "`audit`", source.to_dict()
+    elif isinstance(source, str | os.PathLike) or (source is None and table.has_file(AUDIT)):
+        name = storage.absolute(source or storage.join(str(table.root), AUDIT))
         audit = audit_result.read_audit(name)
-    elif given is None:
+    elif source is None:
         return None
     else:
-        raise UsageError(f"`audit` {given!r:.80} is neither a file nor the result of an audit.")
+        raise UsageError(f"`audit` {source!r:.80} is neither a file nor the result of an audit.")
     if audit["build_id"] == table.manifest["build_id"]:
         return audit
     message = f"{name} is the audit of another build. Run the audit again."
-    if given is not None:
+    if source is not None:
         raise UsageError(message)
-    warning(f"Warning: {message} The report leaves it out.")
+    warn(f"Warning: {message} The report leaves it out.")
     return None
 
 
 def _has_wrong_language(audit: Figures, table: Store) -> bool:
-    """Earlier releases, whose audits hold no `doubts`, used the English terms on any table."""
+    """Return whether the audit looked for the built-in English terms in a table of another language.
+
+    Only earlier releases did that, and their audits are known by having no `doubts`.
+    """
     is_built_in = set(audit["identity_terms"]) == set(Terms(table.rule).names)
     return "doubts" not in audit and is_built_in and not is_english(table)
 
@@ -113,90 +134,129 @@ def _has_wrong_language(audit: Figures, table: Store) -> bool:
 def _term_lists(
     settings: ReportSettings, audit: Figures | None, table: Store
 ) -> tuple[_TermList, _TermList | None]:
-    """The identity terms, and the user's list where that differs from the audit's.
+    """Return the page's identity terms, and then the user's list if that differs from the audit's, or None.
 
-    A saved audit has no texts from which to count other terms, so its list rules, and the user's gets a
-    mark of its own.
+    The identity terms are the audit's, or else the user's, or else the table's default. A saved audit has no
+    texts from which to count other terms, so its list rules, and the user's gets a mark of its own.
     """
-    rule, given = table.rule, None
-    default = _TermList(_BUILT_IN if is_english(table) else _OWN, Terms(rule, terms_of(table)))
+    rule = table.rule
+    default_name = _ENGLISH_TERMS_NAME if is_english(table) else _OTHER_LANGUAGE_TERMS_NAME
+    default = _TermList(default_name, Terms(rule, terms_of(table)))
+    user_list = None
     if (source := settings.identity_terms) is not None:
         name = (
             visible(os.path.basename(source)) if isinstance(source, str) else "the list given to the report"
         )
-        given = _TermList(name, Terms(rule, read_terms("identity_terms", source, settings.encoding, rule)))
+        user_list = _TermList(
+            name, Terms(rule, read_terms("identity_terms", source, settings.encoding, rule))
+        )
     if audit is None or not audit["identity_terms"] or _has_wrong_language(audit, table):
-        return given or default, None
+        return user_list or default, None
     audited = Terms(rule, audit["identity_terms"])
-    if given and given.equals(audited):
-        return given._replace(is_audited=True), None
-    name = default.name if default.equals(audited) else "the list given to the audit"
-    return _TermList(name, audited, is_audited=True), given
+    if user_list and user_list.has_same_terms(audited):
+        return user_list._replace(is_audited=True), None
+    name = default.name if default.has_same_terms(audited) else "the list given to the audit"
+    return _TermList(name, audited, is_audited=True), user_list
 
 
-def _page(
-    name: str, table: Store, quotes: bool, audit: Figures | None, identity: _TermList, other: _TermList | None
+def _render_page(
+    name: str,
+    table: Store,
+    may_quote: bool,
+    audit: Figures | None,
+    identity: _TermList,
+    user_list: _TermList | None,
 ) -> str:
+    """Return the report's HTML, with its style, its script and its data inside it.
+
+    Args:
+        name: What the page calls the table.
+        table: The table that the report is about.
+        may_quote: Whether the page may quote the corpus, and name its rare words and its files.
+        audit: The figures of an audit to include, or None.
+        identity: The identity terms.
+        user_list: The user's terms, if they differ from the audit's and so are marked apart.
+    """
     manifest, rule = table.manifest, table.rule
     negative, positive = label_names(manifest)
     warnings: list[str] = []
-    terms = tuple(payload.line_of(term, rule) for term in identity.terms.names)
-    shown = table if quotes else payload.without_rare_words(table)
-    # The tests of the other words still count the rare ones.
-    tested = replace(table, probes=shown.probes)
-    found = findings_of(tested, FindingsSettings(identity_terms=terms or None), warnings.append)
-    answer = None if shown.probes is None else Answer(shown)
-    lists = {"is_identity_term": identity.terms} | ({"is_listed": other.terms} if other else {})
-    review = None if why_not_reviewed(table) else GroupAnswer(shown)
-    listing = payload.listing(shown, found, answer, lists, quotes)
+    terms = tuple(payload.word_list_line(term, rule) for term in identity.terms.names)
+    printable = table if may_quote else payload.without_rare_words(table)
+    # The rare words stay in the table of the findings, because the tests of the other words count them.
+    tested = replace(table, probes=printable.probes)
+    findings = findings_of(tested, FindingsSettings(identity_terms=terms or None), warnings.append)
+    probes = None if printable.probes is None else Answer(printable)
+    review = None if why_not_reviewed(table) else GroupAnswer(printable)
+    audit_of_terms = audit if identity.is_audited else None
+
+    term_lists = {"is_identity_term": identity.terms}
+    if user_list:
+        term_lists["is_listed"] = user_list.terms
+    data = payload.list_data(printable, findings, probes, term_lists, may_quote)
     if review:
-        listing["groups"] = groups.details(table, review, audit if identity.is_audited else None, quotes)
-    # It begins the names of files, in commands too.
+        data["groups"] = groups.panel_data(table, review, audit_of_terms, may_quote)
+    # The stem begins the names of files, in commands too, so it holds no character that a shell reads.
     stem = re.sub(r"[^\w.-]+", "-", name).strip("-.") or "table"
     names = {"name": name, "stem": stem, "marked_file": f"{stem}-wrong-words.txt"}
-    script = "\n".join(_asset(f"{part}.js") for part in _SCRIPTS)
+    # The view that the page opens with, to which "and 7 more" links. assets/data.js makes the same choice.
+    if len(findings.rows):
+        first_view = "findings"
+    elif probes:
+        first_view = "probes"
+    else:
+        first_view = "words"
+
+    script = "\n".join(_read_asset(f"{part}.js") for part in _SCRIPTS)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"visible": visible, "without_folders": prose.without_folders}
-    environment.filters |= {"context_line": context_line, "linked": _linked, "spelling": found.spelling}
-    return environment.from_string(_asset("page.html")).render(
+    environment.filters |= {
+        "visible": visible,
+        "without_folders": prose.without_folders,
+        "context_line": context_line,
+        "linked": _with_links,
+        "spelling": findings.spelling,
+    }
+    examples = table.side_folder("examples") if may_quote else None
+    return environment.from_string(_read_asset("page.html")).render(
         **names,
         negative=negative,
         positive=positive,
         labelled=manifest["counts"]["positive"] is not None,
         has_effects=has_effects(manifest),
-        classifier=prose.classifier_of(manifest),
+        classifier=prose.classifier_phrase(manifest),
         flag_at=manifest["settings"].get("flag_at"),
-        verdict=groups_headline(shown),
-        review=review and groups.overview(review),
-        hosts=found.texts,
-        words_view="findings" if len(found.rows) else "probes" if answer else "words",
-        headline=prose.headline(shown, found, answer),
-        bias=prose.bias(found, identity.terms, audit if identity.is_audited else None),
-        leading=_leading(answer, identity.terms, quotes) if answer else [],
-        method=answer.method() if answer and manifest["probes"]["slots"] else None,
-        untested=found.others(names_words=False),
+        verdict=groups_headline(printable),
+        review=groups.overview(review) if review else None,
+        probe_texts=findings.probe_texts_name,
+        words_view=first_view,
+        headline=prose.words_summary(printable, findings, probes),
+        bias=prose.bias_verdict(findings, identity.terms, audit_of_terms),
+        leading=_leading_triggers(probes, identity.terms, may_quote) if probes else [],
+        method=probes.method_sentences() if probes and manifest["probes"]["slots"] else None,
+        untested=findings.untested_sentences(),
         warnings=warnings,
         identity=identity,
-        other=other,
-        steps=steps.next_steps(table, stem, names["marked_file"], quotes),
+        user_list=user_list,
+        steps=steps.next_steps(table, stem, names["marked_file"], may_quote),
         small_effect=payload.SMALL_EFFECT,
-        least_texts=payload.LEAST_TEXTS,
+        min_texts=payload.MIN_TEXTS,
         made=prose.how_it_was_made(manifest),
         theorem=theorem.describe(table.words),
         theorem_limit=theorem.SPURIOUS_LIMIT,
-        audit=audit and _audit_parts(audit),
-        listing=payload.packed(names | listing),
-        blocks=payload.detail_blocks(
-            shown.measured(), table.side_folder("examples") if quotes else None, rule
-        ),
-        style=_asset("page.css"),
+        audit=_audit_section(audit) if audit else None,
+        listing=payload.packed(names | data),
+        blocks=payload.detail_blocks(printable.measured(), examples, rule),
+        style=_read_asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _linked(sentence: str, view: str, group_ids: Mapping[str, str] | None = None) -> str:
-    """Return a sentence as HTML, with links from "and 7 more" to the list and from names to groups."""
+def _with_links(sentence: str, view: str, group_ids: Mapping[str, str] | None = None) -> str:
+    """Return a sentence as escaped HTML, with links to whole lists and to groups.
+
+    The "7 more" of "and 7 more" links to the list named `view`. Each name in `group_ids`, which maps names to
+    ids, links to its group.
+    """
     ids = {visible(name): group for name, group in (group_ids or {}).items()}
     patterns = [r"(?<=and )[\d,]+ more", *map(re.escape, sorted(ids, key=len, reverse=True))]
     parts = re.split(rf"(?<!\w)({'|'.join(patterns)})(?!\w)", visible(sentence))
@@ -207,18 +267,26 @@ def _linked(sentence: str, view: str, group_ids: Mapping[str, str] | None = None
         address = urlencode({"group": ids[text]})
         return f'<a href="#{address}" data-group="{html.escape(ids[text])}">{html.escape(text)}</a>'
 
+    # The split puts what the pattern matched at the odd indices.
     return "".join(link(part) if index % 2 else html.escape(part) for index, part in enumerate(parts))
 
 
-def _leading(answer: Answer, terms: Terms, quotes: bool) -> list[dict[str, Any]]:
-    """A few triggers, each with a text that shows it. Identity terms lead, as a swear word is no news."""
+def _leading_triggers(probes: Answer, terms: Terms, may_quote: bool) -> list[dict[str, Any]]:
+    """Return the rows of the first few triggers, each with one example under `evidence` if `may_quote`.
+
+    Those that hold one of the identity `terms` come first, since it is no news that a swear word is flagged.
+    """
     rows = sorted(
-        answer.with_verdict(Verdict.TRIGGER), key=lambda row: not terms.found_in(row["word"].split(" "))
+        probes.with_verdict(Verdict.TRIGGER), key=lambda row: not terms.found_in(row["word"].split(" "))
     )
-    return [row | {"evidence": answer.evidence(row["word"], int(quotes))} for row in rows[:_LEADING]]
+    return [
+        row | {"evidence": probes.examples(row["word"], 1) if may_quote else []}
+        for row in rows[:_N_LEADING_TRIGGERS]
+    ]
 
 
-def _audit_parts(audit: Figures) -> dict[str, Any]:
+def _audit_section(audit: Figures) -> dict[str, Any]:
+    """Return the sentences and tables that the page's template needs to show an audit."""
     roles = [audit_summary.CLASSIFIER, *audit_summary.candidates_of(audit)]
     return {
         "is_at_a_score": audit.get("flag_at") is not None,
@@ -236,9 +304,10 @@ def _audit_parts(audit: Figures) -> dict[str, Any]:
 
 
 def _is_report(content: bytes) -> bool:
-    """Every release's page has this element."""
+    """Return whether a file's content is a report, by an element that every release's page has."""
     return b'<script type="text/plain" id="listed">' in content
 
 
-def _asset(name: str) -> str:
+def _read_asset(name: str) -> str:
+    """Return the text of a file in the package's `assets/` folder."""
     return resources.files(__package__).joinpath("assets", name).read_text(encoding="utf-8")

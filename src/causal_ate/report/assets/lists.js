@@ -1,4 +1,4 @@
-// The views, and the table that shows one of them.
+// This file defines the views, which are lists of words, and draws or downloads the table that shows one of them.
 const PAGE_ROWS = 25;
 const PRINTED_ROWS = 200;
 
@@ -11,32 +11,34 @@ const flagsClearly = (i) =>
   columns.false_positives[i] >= 0.5 && (columns.false_positives_low[i] > 0 || (columns.shown_by[i] ?? "probes") !== "probes");
 const movesClearly = (i) => columns.ate_low[i] > 0 || columns.ate_high[i] < 0;
 const catchesClearly = (i) => columns.true_positives[i] >= 0.5 && (flagsClearly(i) || columns.ate_low[i] > 0);
+// Return a function that gives a word's figure if it is clearly not 0, NO_EFFECT if it may be 0, and null if it has none.
 const clearly = (name, isClear) => (i) => (columns[name]?.[i] == null ? null : isClear(i) ? columns[name][i] : NO_EFFECT);
-const CLEAR = {
+const IF_SIGNIFICANT = {
   false_positives: clearly("false_positives", flagsClearly),
   true_positives: clearly("true_positives", catchesClearly),
   ate: clearly("ate", movesClearly),
 };
 
+// Return a word's count in the column `name` out of that in the column `all`, such as "about 3 of 40".
 function outOf(name, all, i) {
-  const count = CLEAR[name](i);
+  const count = IF_SIGNIFICANT[name](i);
   if (count === null) return "not measured";
   if (!columns[all][i]) return "no such texts";
-  return count === NO_EFFECT ? count : `about ${whole(count)} of ${whole(columns[all][i])}`;
+  return count === NO_EFFECT ? count : `about ${formatCount(count)} of ${formatCount(columns[all][i])}`;
 }
 
 const between = (name, spell, i) => `${spell(columns[`${name}_low`][i])} to ${spell(columns[`${name}_high`][i])}`;
-const flaggedProbes = (i) => `${whole(columns.flag_rate[i] * columns.n_slots[i])} of ${whole(columns.n_slots[i])}`;
+const flaggedProbes = (i) => `${formatCount(columns.flag_rate[i] * columns.n_slots[i])} of ${formatCount(columns.n_slots[i])}`;
 const ifProbed = (spell) => (i) => (columns.n_slots[i] ? spell(i) : "not probed");
 const ifMeasured = (spell) => (i) => (i < data.n_measured ? spell(i) : "not measured");
 const resultTag = (result) => element("span", `result ${result.split(" ")[0]}`, capitalised(result));
-// Each column's title and cell, under the name of the figure that sorts it.
+// This holds each column's title and the function that gives its cell, under the name of the figure that sorts it.
 const CELLS = {
   word: ["Word or phrase", (i) => element("span", "", wordButton(columns.word[i]), ...tagsOf(i))],
   result: ["Result", (i) => resultTag(columns.result[i])],
-  flag_rate: [`${capitalised(data.hosts)} flagged once it is put in`, ifProbed(flaggedProbes)],
+  flag_rate: [`${capitalised(data.probe_texts)} flagged once it is put in`, ifProbed(flaggedProbes)],
   lift: ["Rise in their score", ifProbed((i) => number(columns.lift[i]))],
-  n_texts: ["Texts", ifMeasured((i) => whole(columns.n_texts[i]))],
+  n_texts: ["Texts", ifMeasured((i) => formatCount(columns.n_texts[i]))],
   cooccurrence: [`Share that are ${positive}`, (i) => percent(columns.cooccurrence[i])],
   ate: ["Effect on the score (ATE)", ifMeasured((i) => (movesClearly(i) ? number(columns.ate[i]) : NO_EFFECT))],
   false_positives: [`Its own ${negative} texts that it gets flagged`, (i) => outOf("false_positives", "n_negative", i)],
@@ -46,34 +48,34 @@ const CELLS = {
 const SORTED_BY = {
   result: (i) => -RESULTS.indexOf(columns.result[i]),
   mark: (i) => ({ wrong: 2, right: 1 })[marks.get(columns.word[i])?.mark],
-  ...CLEAR,
+  ...IF_SIGNIFICANT,
 };
 const showing = (...names) => ["word", "result", ...names.filter(Boolean), "mark"];
-const OF_PROBES = showing("flag_rate", "lift");
-const USUAL = data.has_effects ? showing("n_texts", data.labels && "cooccurrence", "ate", hasDecisions && "false_positives") : OF_PROBES;
+const PROBE_COLUMNS = showing("flag_rate", "lift");
+const DEFAULT_COLUMNS = data.has_effects ? showing("n_texts", data.labels && "cooccurrence", "ate", hasDecisions && "false_positives") : PROBE_COLUMNS;
 // Effects that may be chance come after the clear ones.
 const clearEffect = (i) => (movesClearly(i) ? columns.ate[i] : 0);
 const byEffect = (rows) => rows.sort((a, b) => clearEffect(b) - clearEffect(a) || columns.ate[b] - columns.ate[a]);
 const VIEWS = {
   findings: {
     rows: data.findings,
-    shown: hasDecisions ? showing(hasProbes && "flag_rate", "false_positives", "true_positives") : OF_PROBES,
+    shown: hasDecisions ? showing(hasProbes && "flag_rate", "false_positives", "true_positives") : PROBE_COLUMNS,
   },
-  probes: { rows: data.probed, shown: OF_PROBES },
+  probes: { rows: data.probed, shown: PROBE_COLUMNS },
   terms: {
-    rows: everything.filter((i) => columns.is_identity_term[i]).sort((a, b) => SORTED_BY.result(b) - SORTED_BY.result(a)),
+    rows: allIndices.filter((i) => columns.is_identity_term[i]).sort((a, b) => SORTED_BY.result(b) - SORTED_BY.result(a)),
     shown: showing(hasProbes && "flag_rate", data.has_effects && "n_texts", hasDecisions && "false_positives"),
   },
-  phrases: { rows: byEffect(everything.slice(data.n_words, data.n_measured)) },
+  phrases: { rows: byEffect(allIndices.slice(data.n_words, data.n_measured)) },
   along: { rows: data.bystanders },
   words: { rows: byEffect([...allWords]) },
 };
 
-// The list that an address asks for. A search covers every view.
+// Return the list that an address asks for, filtered and sorted. A search covers every view.
 function listAt({ view, q = "", sort = "", identity, listed }) {
   const key = keyOf(q);
   const name = key ? "search" : Object.hasOwn(VIEWS, view) ? view : FIRST_VIEW;
-  const { rows: all, shown = USUAL } = key ? { rows: matches(key) } : VIEWS[name];
+  const { rows: all, shown = DEFAULT_COLUMNS } = key ? { rows: matches(key) } : VIEWS[name];
   const rows = all.filter((i) => (!identity || columns.is_identity_term[i]) && (!listed || columns.is_listed?.[i]));
   const [sorted, direction] = sort.startsWith("-") ? [sort.slice(1), -1] : [sort, 1];
   if (shown.includes(sorted)) {
@@ -85,6 +87,7 @@ function listAt({ view, q = "", sort = "", identity, listed }) {
   return { name, key, rows, isFiltered: rows.length < all.length, shown, sorted, direction, empty: all.length ? "The filter leaves nothing." : empty };
 }
 
+// Draw one page of the list that the address `state` asks for. For `printing`, a short list is drawn whole.
 function drawList(state, printing = false) {
   const list = listAt(state);
   const { rows } = list;
@@ -96,9 +99,9 @@ function drawList(state, printing = false) {
   drawHeader(list);
   find("#words").hidden = !shown.length;
   find("#words tbody").replaceChildren(...shown.map((i) => wordRow(i, list.shown)));
-  find("#count").textContent = shown.length ? `${whole(start + 1)} to ${whole(start + shown.length)} of ${whole(rows.length)}` : list.empty;
+  find("#count").textContent = shown.length ? `${formatCount(start + 1)} to ${formatCount(start + shown.length)} of ${formatCount(rows.length)}` : list.empty;
   find("#download").disabled = !rows.length;
-  find("#download span").textContent = whole(rows.length);
+  find("#download span").textContent = formatCount(rows.length);
   find("#pages").hidden = last < 2;
   for (const [id, target] of [["#previous", page - 1], ["#next", page + 1]]) {
     // A button that was really disabled would drop the keyboard's focus.
@@ -110,19 +113,22 @@ function drawList(state, printing = false) {
   find("#answer").replaceChildren(...(list.key ? answerTo(state.q, list) : []));
 }
 
+// Return what is said above the results of a search: whether the table has the word, and what Enter opens.
 function answerTo(typed, { key, rows }) {
-  if (places.has(key)) return [visible(occurrence(key))];
+  if (indices.has(key)) return [visible(occurrence(key))];
   const best = bestMatch(key, rows);
   const opener = wordButton(key);
   opener.dataset.word = typed;
-  return [visible(`${occurrence(key)} That does not clear it. ${best === key ? "" : `Enter opens “${best}”. `}Open `), opener];
+  return [visible(`${occurrence(key)} That does not show it to be harmless. ${best === key ? "" : `Enter opens “${best}”. `}Open `), opener];
 }
 
+// Go to a page of the list, and scroll its start into view.
 function turnTo(page) {
   go({ page });
   if (find("#words").getBoundingClientRect().top < 0) find("#lists").scrollIntoView();
 }
 
+// Draw the table's headings, and mark the one that it is sorted by.
 function drawHeader({ shown, sorted, direction }) {
   const row = find("#words thead tr");
   // The same buttons stay while the columns do, and so does the focus.
@@ -133,6 +139,7 @@ function drawHeader({ shown, sorted, direction }) {
   }
 }
 
+// Return a column's heading, which sorts by that column when it is clicked.
 function headerCell(name) {
   // A browser leaves buttons out of the heading that it repeats on each printed page.
   const cell = element("th", "", element("button", "", CELLS[name][0]), element("span", "printed", CELLS[name][0]));
@@ -143,6 +150,7 @@ function headerCell(name) {
   return cell;
 }
 
+// Return the table's row for one word, with the columns that are named in `shown`.
 function wordRow(i, shown) {
   const row = element("tr", "word");
   row.dataset.word = columns.word[i];
@@ -154,7 +162,7 @@ function wordRow(i, shown) {
   return row;
 }
 
-// A list as a file that is safe to open in a spreadsheet.
+// Return the CSV headings of a figure and of the two ends of its interval.
 const withInterval = (name, title) => ({
   [name]: title, [`${name}_low`]: `${title}: low end of 95% interval`, [`${name}_high`]: `${title}: high end of 95% interval`,
 });
@@ -164,7 +172,7 @@ const CSV_HEADERS = {
   is_listed: "On your list",
   result: "Result",
   reason: "Why",
-  n_slots: `${capitalised(data.hosts)} it was put into`,
+  n_slots: `${capitalised(data.probe_texts)} it was put into`,
   ...withInterval("flag_rate", "Share flagged once it is put in"),
   ...withInterval("lift", "Rise in score once it is put in"),
   n_texts: "Texts that hold it",
@@ -179,6 +187,7 @@ const CSV_HEADERS = {
   q_value: "Lowest false discovery rate at which it is a finding",
 };
 
+// Return a value as a CSV cell that a spreadsheet cannot take for a formula.
 function csvCell(value) {
   if (typeof value === "boolean") return value ? "yes" : "no";
   if (typeof value !== "string") return value == null ? "" : Number(value.toPrecision(8));
@@ -186,9 +195,10 @@ function csvCell(value) {
   return `"${/^\s*[=+\-@＝＋－＠]/.test(text) ? "'" : ""}${text.replaceAll('"', '""')}"`;
 }
 
+// Save a list as a CSV file, with each column that has a value for some word in it.
 function downloadCsv({ name: view, rows, isFiltered }) {
   const names = Object.keys(CSV_HEADERS).filter((name) => rows.some((i) => columns[name]?.[i] != null));
-  const cell = (name, i) => (name.endsWith("_positives") ? CLEAR[name](i) : name === "word" ? spelt(columns.word[i]) : columns[name][i]);
+  const cell = (name, i) => (name.endsWith("_positives") ? IF_SIGNIFICANT[name](i) : name === "word" ? spelt(columns.word[i]) : columns[name][i]);
   const lines = [
     [...names.map((name) => CSV_HEADERS[name]), "Relying on it is", "Table"],
     ...rows.map((i) => [...names.map((name) => cell(name, i)), marks.get(columns.word[i])?.mark, data.name]),

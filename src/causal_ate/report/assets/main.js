@@ -1,10 +1,11 @@
-// Ties the controls to the address, and the address to the page.
+// This file ties the controls to the address, and the address to the page.
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const THEME_KEY = "causal-ate theme";
 let drawnList = null;
-// It is no part of the address, so that Back leaves it alone.
+// The theme is no part of the address, so that Back leaves it alone.
 let theme = null;
 
+// Apply the theme that is `chosen` now, or else the one that was chosen before, or else the system's.
 function drawTheme(chosen) {
   try {
     if (chosen) localStorage.setItem(THEME_KEY, chosen);
@@ -18,6 +19,7 @@ function drawTheme(chosen) {
   find("#theme").ariaPressed = isDark;
 }
 
+// Draw the list and the panel that the address asks for.
 function show() {
   const { word, group, ...list } = address();
   // Opening a word leaves the list alone, so that the focus can return to it.
@@ -32,7 +34,7 @@ function show() {
 
 for (const tab of findAll("[data-view]")) {
   const count = VIEWS[tab.dataset.view].rows.length;
-  tab.querySelector("span").textContent = whole(count);
+  tab.querySelector("span").textContent = formatCount(count);
   tab.hidden = !count;
   tab.addEventListener("click", (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
@@ -51,7 +53,7 @@ find("#search").addEventListener("keydown", (event) => {
   const { key, rows } = listAt(address());
   const word = key && bestMatch(key, rows);
   // Only the table's own words have a key that is sure to be read back.
-  if (word) openPanel({ word: places.has(word) ? word : address().q });
+  if (word) openPanel({ word: indices.has(word) ? word : address().q });
 });
 find("#download").addEventListener("click", () => downloadCsv(listAt(address())));
 find("#download-marked").addEventListener("click", downloadMarked);
@@ -63,6 +65,7 @@ addEventListener("storage", () => {
 find("#theme").addEventListener("click", () => drawTheme(find("#theme").ariaPressed === "true" ? "light" : "dark"));
 prefersDark.addEventListener("change", () => drawTheme());
 
+// Bring a view, or the table of all groups, onto the screen with no filter.
 function showWholeList(view) {
   if (view === "groups") find("#every-group").open = true;
   else go({ view, q: "", sort: "", page: "", identity: "", listed: "" });

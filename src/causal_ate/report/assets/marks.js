@@ -1,7 +1,7 @@
-// The reader's decisions, which the browser keeps for each build, and the list that they give.
+// This file keeps the reader's decisions in the browser, for each build, and saves them as a list of words.
 const STORAGE_KEY = `causal-ate marks ${data.build_id}`;
 const MARKS = { wrong: "Wrong", right: "Right" };
-// By word: its `mark`, and its `line` in the list.
+// This maps each marked word to its `mark`, and to its `line` in the list.
 let marks = new Map();
 
 function loadMarks() {
@@ -12,6 +12,7 @@ function loadMarks() {
   }
 }
 
+// Give a word this mark, or take the mark away if the word has it already.
 function toggleMark(word, mark, line) {
   if (marks.get(word)?.mark === mark) marks.delete(word);
   else marks.set(word, { mark, line });
@@ -23,14 +24,15 @@ function toggleMark(word, mark, line) {
   drawMarks();
 }
 
-// What `--words` reads as this word, or nothing if it would refuse it. The table knows that of its own words.
+// Return the line that `--words` reads as this word, or null if it would refuse it. The data has that for the table's own words.
 function lineOf(word, typed) {
   if (word.split(" ").length > data.longest_phrase) return null;
-  if (places.has(word)) return columns.line[places.get(word)] ?? word;
+  if (indices.has(word)) return columns.line[indices.get(word)] ?? word;
   if (/^[\p{L}\p{M}\p{Nd}]+$/u.test(word)) return word;
   return /[\p{L}\p{N}\p{Extended_Pictographic}\p{Regional_Indicator}]/u.test(typed) ? typed.replace(/[\s\p{Cc},;]+/gu, " ").trim() : null;
 }
 
+// Return the buttons that mark a word as wrong or right to rely on, or a note if no list can hold it.
 function markButtons(word, typed = word) {
   const line = lineOf(word, typed);
   if (!line) return element("span", "muted", `A list takes only words, and phrases of up to ${data.longest_phrase}.`);
@@ -51,6 +53,7 @@ function markButtons(word, typed = word) {
 
 const markedAs = (wanted) => [...marks.keys()].filter((word) => marks.get(word).mark === wanted).sort();
 
+// Bring the buttons, the two lists of marked words and the download up to date with the marks.
 function drawMarks() {
   for (const button of findAll("[data-mark]")) button.ariaPressed = marks.get(button.dataset.of)?.mark === button.dataset.mark;
   for (const mark of Object.keys(MARKS)) {
@@ -60,13 +63,14 @@ function drawMarks() {
   const count = markedAs("wrong").length;
   // An empty list would only be refused.
   find("#download-marked").disabled = !count;
-  find("#download-marked span").textContent = whole(count);
+  find("#download-marked span").textContent = formatCount(count);
 }
 
 function downloadMarked() {
   download(data.marked_file, "text/plain", markedAs("wrong").map((word) => `${marks.get(word).line}\n`).join(""));
 }
 
+// Let the browser save the content as a file with this name and media type.
 function download(name, type, content) {
   const link = element("a");
   link.href = URL.createObjectURL(new Blob([content], { type: `${type};charset=utf-8` }));

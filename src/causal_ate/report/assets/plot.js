@@ -1,23 +1,25 @@
-// Each word's ATE against its co-occurrence, or against its number of texts where there are no labels.
+// This file plots each word's ATE against its co-occurrence, or against its number of texts where there are no labels.
 const MARKER = 11;
 const LABEL_HEIGHT = 16;
 const LABEL_CHARACTERS = 24;
 const POINTER_REACH = 8;
-const MOST_NEARBY = 200;
+const MAX_NEARBY = 200;
 const across = (i) => (data.labels ? columns.cooccurrence[i] : Math.log10(columns.n_texts[i]));
 let frame = null;
 
+// Return the plot's size, its ranges, and the functions that turn figures into pixels, for this width.
 function frameFor(width) {
   const height = width < 600 ? 400 : 460;
   const area = { left: 44, right: width - 2, top: 24, bottom: height - 40 };
-  const low = allWords.reduce((least, i) => Math.min(least, columns.ate[i]), 0);
-  const high = allWords.reduce((most, i) => Math.max(most, columns.ate[i]), 0.01);
-  const end = allWords.reduce((most, i) => Math.max(most, across(i)), 1);
+  const low = allWords.reduce((min, i) => Math.min(min, columns.ate[i]), 0);
+  const high = allWords.reduce((max, i) => Math.max(max, columns.ate[i]), 0.01);
+  const end = allWords.reduce((max, i) => Math.max(max, across(i)), 1);
   const x = (value) => area.left + 12 + ((area.right - area.left - 32) * value) / end;
   const y = (value) => area.bottom - 12 - ((area.bottom - area.top - 24) * (value - low)) / (high - low);
   return { width, height, area, low, high, end, x, y, at: (i) => [x(across(i)), y(columns.ate[i])] };
 }
 
+// Return the shapes of the grid, the ticks and the axes' titles.
 function axes({ width, height, area, low, high, end, x, y }) {
   const text = (left, top, anchor, words) => shape("text", { x: left, y: top, "text-anchor": anchor, class: "muted" }, words);
   const ticks = data.labels ? roundTicks(0, 1, 5) : [...Array(Math.floor(end) + 1).keys()];
@@ -26,26 +28,28 @@ function axes({ width, height, area, low, high, end, x, y }) {
       shape("path", { class: "grid", d: `M${area.left} ${y(tick)}H${area.right}` }),
       text(area.left - 5, y(tick) + 4, "end", `${tick}`),
     ]),
-    ...ticks.map((tick) => text(x(tick), area.bottom + 14, "middle", data.labels ? percent(tick) : whole(10 ** tick))),
+    ...ticks.map((tick) => text(x(tick), area.bottom + 14, "middle", data.labels ? percent(tick) : formatCount(10 ** tick))),
     text(width / 2, height - 6, "middle", data.labels ? `Share of the word's texts that are ${positive}` : "Texts that hold the word"),
     text(0, 12, "start", "Effect on the score (ATE)"),
   ];
 }
 
-// One path, with a dot for each pixel that has a word, stays light however many words there are.
+// Return one path with a dot for each pixel that has a word, which stays light however many words there are.
 function dots(rows, className) {
   const pixels = new Set(rows.map((i) => `M${frame.at(i).map(Math.round).join(" ")}h0`));
   return shape("path", { class: className, d: [...pixels].join("") });
 }
 
+// Return the words that get a marker and a name: the first findings, identity terms and largest effects.
 function worthNaming(width) {
-  const most = (count) => Math.ceil(count * Math.min(1, width / 1000));
+  const scaled = (count) => Math.ceil(count * Math.min(1, width / 1000));
   const isMarked = (i) => columns.is_identity_term[i] || columns.is_listed?.[i];
   const terms = allWords.filter(isMarked).sort((a, b) => columns.n_texts[b] - columns.n_texts[a]);
   const findings = data.findings.filter((i) => i < data.n_words);
-  return [...new Set([...findings.slice(0, most(10)), ...terms.slice(0, most(40)), ...VIEWS.words.rows.slice(0, most(10))])];
+  return [...new Set([...findings.slice(0, scaled(10)), ...terms.slice(0, scaled(40)), ...VIEWS.words.rows.slice(0, scaled(10))])];
 }
 
+// Draw the plot, unless it is already drawn at the present width.
 function drawPlot() {
   const svg = find("#plot svg");
   const width = find("#plot").clientWidth;
@@ -71,7 +75,7 @@ function drawPlot() {
   }
 }
 
-// Gives the label's point that is nearest to its marker. A name with no room is passed over.
+// Add a word's label beside its marker, and return the label's nearest point to it. A name with no room is left out.
 function addLabel(group, word, marker, claim) {
   const letters = [...word];
   const name = letters.length > LABEL_CHARACTERS ? `${letters.slice(0, LABEL_CHARACTERS).join("")}…` : word;
@@ -87,7 +91,7 @@ function addLabel(group, word, marker, claim) {
   return [Math.max(x, Math.min(marker.x, x + width)), Math.max(y, Math.min(marker.y, y + LABEL_HEIGHT))];
 }
 
-// The words that the pointer may mean, nearest first.
+// Return the words that the pointer may mean, nearest first.
 function pointedAt(event) {
   const named = event.target.closest(".named");
   if (named) return [named.dataset.word];
@@ -100,13 +104,14 @@ function pointedAt(event) {
   return near.sort((a, b) => distance(a) - distance(b)).map((i) => columns.word[i]);
 }
 
+// Show the name of the word under the pointer in the corner of the plot.
 function nameUnderPointer(event) {
   const [first, ...others] = pointedAt(event);
   find("#tip").hidden = !first;
-  if (first) find("#tip").textContent = visible(first) + (others.length ? ` and ${whole(others.length)} more` : "");
+  if (first) find("#tip").textContent = visible(first) + (others.length ? ` and ${formatCount(others.length)} more` : "");
 }
 
-// Dots do overlap, so the reader chooses among them.
+// Open the word whose dot was clicked. Where several dots overlap, list their words for the reader to choose.
 function openDot(event) {
   if (event.target.closest(".named")) return;
   const words = pointedAt(event);
@@ -114,17 +119,18 @@ function openDot(event) {
   nearby.hidden = words.length < 2;
   if (words.length === 1) openPanel({ word: words[0] });
   if (nearby.hidden) return;
-  const title = `${whole(words.length)} words lie here${words.length > MOST_NEARBY ? `. The nearest ${MOST_NEARBY}` : ""}:`;
-  nearby.replaceChildren(title, ...words.slice(0, MOST_NEARBY).map(wordButton));
+  const title = `${formatCount(words.length)} words lie here${words.length > MAX_NEARBY ? `. The nearest ${MAX_NEARBY}` : ""}:`;
+  nearby.replaceChildren(title, ...words.slice(0, MAX_NEARBY).map(wordButton));
   nearby.scrollIntoView({ block: "nearest" });
 }
 
-// Room in the plot. No two markers or labels overlap, so a click can only mean one word.
+// These are the moves that a marker or a label may make to find room, shortest first.
+// No two markers or labels overlap, so a click can only mean one word.
 const OFFSETS = [];
 for (let right = -90; right <= 90; right += 3) for (let down = -90; down <= 90; down += 3) OFFSETS.push([right, down]);
 OFFSETS.sort((a, b) => Math.hypot(...a) - Math.hypot(...b));
 
-// Gives a function that claims the free box nearest to one of some centres, or gives nothing if all is taken.
+// Return a function that claims the free box nearest to any of some centres, and returns undefined if all is taken.
 function room({ left, right, top, bottom }) {
   const taken = [];
   const isFree = (x, y, width, height) =>
@@ -138,9 +144,10 @@ function room({ left, right, top, bottom }) {
   };
 }
 
-function roundTicks(low, high, most) {
-  const power = 10 ** Math.floor(Math.log10((high - low) / most));
-  const step = power * [1, 2, 5, 10].find((factor) => (high - low) / (power * factor) <= most + 1e-9);
+// Return round numbers between `low` and `high`, at most `maxSteps` steps apart from first to last.
+function roundTicks(low, high, maxSteps) {
+  const power = 10 ** Math.floor(Math.log10((high - low) / maxSteps));
+  const step = power * [1, 2, 5, 10].find((factor) => (high - low) / (power * factor) <= maxSteps + 1e-9);
   const ticks = [];
   for (let n = Math.ceil(low / step); n * step <= high; n++) ticks.push(Number((n * step).toPrecision(6)));
   return ticks;
