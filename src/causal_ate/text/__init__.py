@@ -1,1 +1,1 @@
-"""Words, terms, masks and splicing: all that looks at the characters of a text."""
+"""Everything that looks at the characters of a text: words, terms, masks, splicing and display."""

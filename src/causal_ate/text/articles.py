@@ -7,7 +7,7 @@ import unicodedata
 
 import regex
 
-# An article may be followed by an opening quotation mark or bracket. It is no article in "Q&A" or "l'an".
+# An article may be followed by an opening quotation mark or bracket. "Q&A" and "l'an" hold no article.
 _FINAL_ARTICLE = regex.compile(
     r"""(?<![\w&/.+@#-]|\w['’])(?P<article>an?)(?P<gap>\s+["'“‘(\[*_]*)\Z""", regex.IGNORECASE | regex.REVERSE
 )
@@ -48,7 +48,10 @@ _NOT_ENGLISH = frozenset(
 
 
 def with_article_agreed(before: str, word: str) -> str:
-    """Return the English text `before` with its final "a" or "an", if it has one, agreeing with `word`."""
+    """Return the English text `before`, with a final "a" or "an" changed to suit the `word` that follows.
+
+    The article keeps its casing. A text that does not end in an article is returned unchanged.
+    """
     match = _FINAL_ARTICLE.search(before)
     if match is None:
         return before
@@ -65,16 +68,21 @@ def with_article_agreed(before: str, word: str) -> str:
 
 
 def may_be_english(text: str) -> bool:
-    """Return whether a text of an English corpus is English too. A short one often shows no language."""
-    return _lead_of_english(text) >= 0
+    """Return whether a text has at least as many common words of English as of other languages.
+
+    This finds the foreign texts in an English corpus. A short text often shows no language, and passes.
+    """
+    return _english_margin(text) >= 0
 
 
-def _lead_of_english(text: str) -> int:
+def _english_margin(text: str) -> int:
+    """Return the number of common English words in the text, minus that of other languages' common words."""
     words = _WORD.findall(text.lower())
     return sum(word in _ENGLISH for word in words) - sum(word in _NOT_ENGLISH for word in words)
 
 
 def _starts_with_vowel_sound(word: str) -> bool:
+    """Return whether a word, an abbreviation or a number is spoken with a vowel first, and so takes "an"."""
     without_accents = regex.sub(r"\p{M}", "", unicodedata.normalize("NFKD", word))
     match = _FIRST_PART.search(without_accents.lower())
     if match is None:

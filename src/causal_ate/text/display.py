@@ -1,4 +1,4 @@
-"""Figures and users' text as they are shown, with contact details hidden."""
+"""Formatting figures and users' texts for display, with contact details hidden."""
 
 import re
 
@@ -6,75 +6,93 @@ import regex
 
 from causal_ate.text import words
 
-WIDTH = 100
+WIDTH = 100  # the number of columns at which output for a terminal is wrapped
 # Control characters, and those that reorder or break the line around them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def visible(text: str) -> str:
-    """The text on one line, with every character that a terminal would act on spelt out."""
+    """Return the text on one line, with each character that a terminal would act on written as an escape."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def number(value: float | None) -> str:
+    """Format a number to three decimal places, or return "-" for None."""
     return "-" if value is None else f"{value:z.3f}"
 
 
 def percent(share: float | None) -> str:
+    """Format a fraction as a percentage to one decimal place, or return "-" for None."""
     return "-" if share is None else f"{share:z.1%}"
 
 
 def duration(seconds: float) -> str:
+    """Format a time in seconds, minutes or hours, as in "2.5 min", whichever suits its length."""
     if seconds < 100:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-# Not the scripts that are written without spaces, whose sentences would count as part of an address.
+# A letter of an email address. Scripts that are written without spaces are left out, since a whole sentence
+# in one would count as part of the address.
 _LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
-_LOCAL = rf"[{_LETTER}.%+'-]"
-_ADDRESS = rf"(?<!{_LOCAL}){_LOCAL}++[@＠][{_LETTER}-]++(?:\.[{_LETTER}-]++)+"
+_LOCAL_PART = rf"[{_LETTER}.%+'-]"
+_EMAIL = rf"(?<!{_LOCAL_PART}){_LOCAL_PART}++[@＠][{_LETTER}-]++(?:\.[{_LETTER}-]++)+"
 _YEAR = r"(?:19|20)\d\d"
 _DATE = rf"(?:{_YEAR}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]{_YEAR}|{_YEAR}\p{{Pd}}{_YEAR})(?![-./]?\d)"
 _GAP = r"[\p{Zs}\p{Pd}\p{Cf}()./]"
-_NUMBER = rf"\d(?:{_GAP}{{0,3}}\d){{6,}}"
-_CONTACT = regex.compile(rf"{_ADDRESS}|(?<!\d)(?:{_DATE}(*SKIP)(*FAIL)|{_NUMBER})", regex.V1)
-# What a cut may have left of one. The second is matched backwards from the end.
-_FIRST = regex.compile(rf"^[{_LOCAL}@＠]*(?:{_GAP}{{0,3}}\d)*", regex.V1)
-_LAST = regex.compile(rf"(?r)(?:\d{_GAP}{{0,3}})*[{_LOCAL}@＠]*\Z", regex.V1)
-_TELLING = regex.compile(r"\w")
+# Seven or more digits, which may be grouped. `_CONTACT` skips dates and ranges of years, which look alike.
+_PHONE_NUMBER = rf"\d(?:{_GAP}{{0,3}}\d){{6,}}"
+_CONTACT = regex.compile(rf"{_EMAIL}|(?<!\d)(?:{_DATE}(*SKIP)(*FAIL)|{_PHONE_NUMBER})", regex.V1)
+# What a cut may have left of an address or a number. The second is matched backwards from the end.
+_CUT_CONTACT_AT_START = regex.compile(rf"^[{_LOCAL_PART}@＠]*(?:{_GAP}{{0,3}}\d)*", regex.V1)
+_CUT_CONTACT_AT_END = regex.compile(rf"(?r)(?:\d{_GAP}{{0,3}})*[{_LOCAL_PART}@＠]*\Z", regex.V1)
+_WORD_CHARACTER = regex.compile(r"\w")
 
 
 def masked(text: str, *, cut_start: bool = False, cut_end: bool = False) -> str:
-    """The text with a • for each letter and digit of them, so that every offset still holds.
+    """Return the text with its email addresses and phone numbers hidden.
 
-    Where the text was cut from a longer one, a piece of an address cannot be told from a word, and is hidden.
+    Each of their letters and digits becomes one •, so every offset into the text still holds. `cut_start` and
+    `cut_end` say that the text was cut from a longer one at that end. A piece of an address cannot be told
+    from a word there, so whatever touches the cut is hidden too.
     """
-    patterns = [_CONTACT, *[_FIRST] * cut_start, *[_LAST] * cut_end]
-    plain = words.unescaped(text).replace("%40", "%@0")  # as in a URL
+    patterns = [_CONTACT]
+    if cut_start:
+        patterns.append(_CUT_CONTACT_AT_START)
+    if cut_end:
+        patterns.append(_CUT_CONTACT_AT_END)
+    # A URL writes @ as %40. Its replacement has the same length, so that the offsets hold.
+    plain = words.unescaped(text).replace("%40", "%@0")
     spans = [match.span() for pattern in patterns for match in pattern.finditer(plain)]
-    if spans and len(plain) < len(text):
-        places = words.places(text)
-        spans = [(places[start], places[end]) for start, end in spans]
-    characters = list(text) if spans else []
+    if not spans:
+        return text
+    if len(plain) < len(text):  # the spans are in the unescaped text
+        offsets = words.original_offsets(text)
+        spans = [(offsets[start], offsets[end]) for start, end in spans]
+    characters = list(text)
     for start, end in spans:
-        characters[start:end] = _TELLING.sub("•", text[start:end])
-    return "".join(characters) or text
+        characters[start:end] = _WORD_CHARACTER.sub("•", text[start:end])
+    return "".join(characters)
 
 
-def context_excerpt(context: str | None, most: int = 2000) -> str | None:
-    """The end of a context, which is what its text answers."""
+def context_excerpt(context: str | None, max_length: int = 2000) -> str | None:
+    """Return the last `max_length` characters of a context, with contact details hidden, or None for None.
+
+    The end is kept because that is the part which the text answers. "…" marks a cut.
+    """
     if context is None:
         return None
-    is_cut = len(context) > most
-    return "…" * is_cut + masked(context[-most:], cut_start=is_cut)
+    is_cut = len(context) > max_length
+    excerpt = masked(context[-max_length:], cut_start=is_cut)
+    return "…" + excerpt if is_cut else excerpt
 
 
 def context_line(context: str) -> str:
-    """For a terminal."""
+    """Return a context shortened to its last two lines' worth of characters, for display in a terminal."""
     return context if len(context) <= 2 * WIDTH else "…" + context[-2 * WIDTH :]
 
 
-def quoted(text: str, most: int = 200) -> str:
-    """The start of a text, for a message."""
-    return repr(masked(text[:most], cut_end=len(text) > most))
+def quoted(text: str, max_length: int = 200) -> str:
+    """Return a text's first `max_length` characters in quotes, with contact details hidden, for a message."""
+    return repr(masked(text[:max_length], cut_end=len(text) > max_length))

@@ -1,4 +1,4 @@
-"""The unit of model work: a span of a text, what may go there, and putting it there."""
+"""Masks, which are the unit of model work: a word's span in a text, and putting another word there."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,22 +7,44 @@ from typing import NamedTuple
 from causal_ate.text.articles import may_be_english, with_article_agreed
 from causal_ate.text.words import NEWEST_RULE, WordRule, unescaped
 
-# A mask's depth is the number of replacements to draw, or one of these.
-EVERY = 0  # replacement
-PROXY = -1  # for the effect, with no replacement
+# A mask's `depth` says how it is measured. A positive depth is the number of replacements to draw. These are
+# two of the other values, and estimator/subsampling.py defines the rest.
+EVERY = 0  # score every replacement that is offered
+PROXY = -1  # score no replacement, and take the classifier's cheap proxy for the effect
+
+# This is far more than an average token has, so that a window of characters holds enough tokens.
+_CHARACTERS_PER_TOKEN = 16
 
 
 class Replacements(NamedTuple):
-    """Lower-case words, most probable first, with their shares of all candidates' probability."""
+    """The words that may replace a masked word, each with its share of all candidates' probability.
+
+    A masked LM gives its words in lower case, with the most probable first.
+    """
 
     words: list[str]
     probabilities: list[float]
-    windowed: bool  # the masked LM saw only part of the text
+    windowed: bool  # whether the masked LM saw only part of the text
 
 
 @dataclass(frozen=True, slots=True)
 class Mask:
-    """An occurrence at `start:end` of its text. `passage` is that text from `offset`, maybe cut short."""
+    """One occurrence of a word in a text, which is to be replaced.
+
+    Attributes:
+        text_id: The hash that identifies the text.
+        word: The key of the word or phrase.
+        start: The offset in the whole text at which the occurrence starts.
+        end: The offset at which it ends.
+        passage: The text from `offset` on. It may be cut short where no model would read the rest.
+        offset: The offset in the whole text at which `passage` starts.
+        rest: What the text's other words contribute to the score of a word-level classifier.
+        stored: The replacements that an earlier table stored for this occurrence, if any.
+        score: The score f(s) of the whole text for each target, if it is already known.
+        depth: The number of replacements to draw, or a value such as `EVERY` or `PROXY`.
+        random_bits: 64 seeded random bits, which decide the draws.
+        rule: The word rule by which the word was found.
+    """
 
     text_id: bytes
     word: str
@@ -30,35 +52,37 @@ class Mask:
     end: int
     passage: str
     offset: int = 0
-    # What the other words of the text give a word-level classifier.
     rest: float = 0.0
     stored: Replacements | None = None
-    # f(s) of the whole text for each target, when it is already known.
     score: tuple[float, ...] | None = None
     depth: int = EVERY
-    random_bits: int = 0  # 64 seeded bits, which make its draws
+    random_bits: int = 0
     rule: WordRule = NEWEST_RULE
 
     @property
     def original(self) -> str:
+        """The masked word as the text spells it."""
         return self.passage[self.start - self.offset : self.end - self.offset]
 
     def spliced(self, replacement: str) -> str:
-        """The passage with another word in this one's place."""
+        """Return the passage with `replacement` in place of the masked word, in that word's casing."""
         left, right = self.sides()
         return splice(left, self.original, right, replacement, self.rule)
 
     def filled(self, word: str, agrees_article: bool) -> str:
-        """Return the passage with a probe's word in this one's place. See `fill`."""
+        """Return the passage with a probed word in place of the masked word.
+
+        If `agrees_article` is true, an "a" or "an" before the word is changed to suit it, as in `fill`.
+        """
         left, right = self.sides()
         return fill(left, self.original, right, word, self.rule, agrees_article)
 
     def seed(self, build_seed: int) -> list[int]:
-        """For draws that depend on this occurrence alone."""
+        """Return the seed for random draws that depend only on the build's seed and on this occurrence."""
         return [build_seed % 2**64, self.start, int.from_bytes(self.text_id)]
 
     def sides(self, reach: int | None = None) -> tuple[str, str]:
-        """The text before and after the word, up to `reach` characters of each."""
+        """Return the text before the word and the text after it, up to `reach` characters of each."""
         start, end = self.start - self.offset, self.end - self.offset
         if reach is None:
             return self.passage[:start], self.passage[end:]
@@ -66,19 +90,24 @@ class Mask:
 
 
 def reach_of(token_limit: int) -> int:
-    """The characters to each side of a word from which a window is filled.
+    """Return how many characters on each side of a word are enough to fill a window of so many tokens.
 
     Tokenising no more than this keeps the cost of a mask independent of its text's length.
     """
-    return 16 * token_limit
+    return _CHARACTERS_PER_TOKEN * token_limit
 
 
-# Only a run of invisible characters longer than this could join a word further away.
+# A splice looks at this many characters to each side of the word. Only a longer run of invisible characters
+# could join it to a word further away.
 _NEIGHBOURHOOD = 64
 
 
 def splice(left: str, original: str, right: str, replacement: str, rule: WordRule) -> str:
-    """`left + original + right` with the original replaced, in its casing and apart from other words."""
+    """Return the text `left + original + right` with `replacement` in place of `original`.
+
+    The replacement takes the original's casing. A space is added on a side where `rule` would otherwise join
+    it to a neighbouring word.
+    """
     word = match_casing(replacement, original, rule)
     after = right[:_NEIGHBOURHOOD]
     if not _stands_alone(left[-_NEIGHBOURHOOD:], word, "", rule):
@@ -89,10 +118,10 @@ def splice(left: str, original: str, right: str, replacement: str, rule: WordRul
 
 
 def fill(left: str, original: str, right: str, word: str, rule: WordRule, agrees_article: bool) -> str:
-    """Put a probe's word into a text as `splice` does, and make an "a" or "an" before it agree.
+    """Return the text with a probed word put in as `splice` does, and any "a" or "an" changed to suit it.
 
-    `agrees_article` says that the corpus is English, since "a" and "an" are other words elsewhere. The ATE
-    changes one word and nothing else, so it uses `splice`.
+    The article is changed only if `agrees_article` says that the corpus is English, since "a" and "an" are
+    other words elsewhere. The ATE changes one word and nothing else, so it uses `splice`.
     """
     if agrees_article:
         agreed = with_article_agreed(left, match_casing(word, original, rule))
@@ -102,14 +131,20 @@ def fill(left: str, original: str, right: str, word: str, rule: WordRule, agrees
 
 
 def match_casing(replacement: str, original: str, rule: WordRule) -> str:
-    """A lower-case replacement in the original's casing. One with capitals, such as LGBT, keeps its own."""
+    """Return the replacement in the casing of the original: upper case, capitalised or unchanged.
+
+    A replacement that has capitals of its own, such as LGBT, keeps them.
+    """
     if (casing := casing_of(original)) is None or replacement != replacement.lower():
         return replacement
     return rule.cased(replacement, casing)
 
 
 def casing_of(original: str) -> Callable[[str], str] | None:
-    """UPPER, Capitalised or neither: all that a splice takes from the original. "I" counts as Capitalised."""
+    """Return the function that gives a word the original's casing: `str.upper`, `str.capitalize` or None.
+
+    This is all that a splice takes from the original. "I" counts as capitalised, and not as upper case.
+    """
     original = unescaped(original)
     if original.isupper() and sum(map(str.isupper, original)) > 1:
         return str.upper
@@ -117,10 +152,13 @@ def casing_of(original: str) -> Callable[[str], str] | None:
 
 
 def _stands_alone(before: str, word: str, after: str, rule: WordRule) -> bool:
+    """Return whether `word` stays a separate word between `before` and `after`, joining neither of them."""
     if before[-1:] in ("", " ") and after[:1] in ("", " "):
         return True
-    spans = {(each.start - len(before), each.end - len(before)) for each in rule.find(before + word + after)}
+    spans = {
+        (match.start - len(before), match.end - len(before)) for match in rule.find(before + word + after)
+    }
     if (0, len(word)) in spans:
         return True
-    parts = {(each.start, each.end) for each in rule.find(word)}  # of a phrase
+    parts = {(match.start, match.end) for match in rule.find(word)}  # the replacement may be a phrase
     return bool(parts) and parts <= spans

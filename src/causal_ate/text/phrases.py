@@ -4,28 +4,34 @@ from collections.abc import Collection, Iterator, Sequence
 
 from causal_ate.text.words import Word, WordRule
 
-LONGEST_PHRASE = 4
+LONGEST_PHRASE = 4  # in words
 # Joins a phrase's keys inside a build. A space would not do: NFKC gives a few single words one.
 JOINER = "\x1f"
 
 
 def phrase_key(keys: Sequence[str]) -> str:
+    """Return the key of the phrase whose words have these keys."""
     return JOINER.join(keys)
 
 
 def is_phrase(key: str) -> bool:
+    """Return whether a key is that of a phrase, and not of a single word."""
     return JOINER in key
 
 
 def spelt(key: str) -> str:
-    """As users and tables write it."""
+    """Return a key as users and tables write it, with spaces between a phrase's words."""
     return key.replace(JOINER, " ")
 
 
 def find_phrases(
     text: str, words: Sequence[Word], rule: WordRule, wanted: Collection[str] | None = None
 ) -> Iterator[Word]:
-    """Among the text's `words`. Those that overlap are all found."""
+    """Yield the key and the span of every phrase in a text, including phrases that overlap.
+
+    `words` are the text's words as `rule` finds them. If `wanted` is given, only phrases with those keys are
+    yielded.
+    """
     run_start = 0
     for last in range(1, len(words)):
         if not rule.is_gap(text, words[last - 1].end, words[last].start):
@@ -38,7 +44,7 @@ def find_phrases(
 
 
 def find_wanted(text: str, wanted: Collection[str], rule: WordRule) -> list[Word]:
-    """The occurrences of these words and phrases."""
+    """Return every occurrence in the text of the words and phrases whose keys are `wanted`, words first."""
     words = rule.find(text)
     phrases = find_phrases(text, words, rule, wanted) if any(map(is_phrase, wanted)) else ()
     return [*(word for word in words if word.key in wanted), *phrases]

@@ -1,6 +1,7 @@
-"""The one renderer. A result describes itself as a list of blocks, and one function writes each format.
+"""Rendering results for a terminal, a notebook, a web page or Markdown.
 
-Blocks hold plain text, which may be a user's. Each format escapes it, and leaves out the empty blocks.
+A result describes itself as a list of blocks, and one function here writes each format. Blocks hold plain
+text, which may be a user's. Each format escapes it, and leaves out the empty blocks.
 """
 
 import html
@@ -21,6 +22,7 @@ class Sentences:
     sentences: Sequence[str]
 
     def __bool__(self) -> bool:
+        """Return whether any sentence is not empty."""
         return any(self.sentences)
 
 
@@ -34,21 +36,23 @@ class Grid:
     title: str = ""
 
     def __bool__(self) -> bool:
+        """Return whether the table has any rows."""
         return bool(self.rows)
 
     @property
     def sides(self) -> str:
-        """The alignment of every column."""
+        """The alignment of every column, as a string of "<" for left and ">" for right."""
         return self.align.ljust(len(self.header), ">")
 
 
 Block = Sentences | Grid
 
 _PIECE = re.compile(r"(?P<run>[\w@#:/.+%?=-]+)|.")
-# Mentions, addresses, numbers of issues, URLs and codes of emoji. Flags read better as code too.
+# What GitHub would turn into a link or a picture: mentions, addresses, numbers of issues, URLs and codes of
+# emoji. These are set as code, and so are flags, which read better that way.
 _LINKED = re.compile(r"@\w|#\d|\bGH-\d|://|www\.|:[\w+-]+:|^--\w", re.IGNORECASE)
 _MARKUP = re.compile(r"[\\`*_\[\]|~#$]")
-# The place before a mark that would start a list or a rule.
+# The position before a mark that would start a list or a rule.
 _BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+](?:[ -]|$)))")
 _PAGE_STYLE = """
 :root { color-scheme: light dark }
@@ -79,7 +83,10 @@ def verdict_list(
 
 
 def as_text(blocks: Iterable[Block]) -> str:
-    """Return the blocks for a terminal, with a blank line between them. Tables are never cut to its width."""
+    """Return the blocks as plain text for a terminal, with a blank line between them.
+
+    Sentences are wrapped, but tables are never cut to the terminal's width.
+    """
     return "\n\n".join(
         "\n".join(_wrapped(block.sentences) if isinstance(block, Sentences) else _grid_lines(block))
         for block in blocks
@@ -88,7 +95,7 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 
 def as_html(blocks: Iterable[Block]) -> str:
-    """Return the blocks for a notebook."""
+    """Return the blocks as a fragment of HTML, for a notebook or the body of a page."""
     body = "".join(
         _paragraphs(block.sentences) if isinstance(block, Sentences) else _grid_html(block)
         for block in blocks
@@ -113,26 +120,32 @@ def as_page(title: str, blocks: Iterable[Block]) -> str:
 def as_markdown(blocks: Iterable[Block]) -> str:
     """Return the blocks as GitHub's Markdown, in which no text becomes markup, a link or a mention."""
     parts = []
-    for block in filter(None, blocks):
+    for block in blocks:
+        if not block:
+            continue
         sentences = block.sentences if isinstance(block, Sentences) else [block.title]
-        parts += [_markdown(sentence) for sentence in sentences if sentence]
+        parts += [_escape_markdown(sentence) for sentence in sentences if sentence]
         if isinstance(block, Grid):
-            header, *rows = (list(map(_markdown, row)) for row in (block.header, *block.rows))
+            header, *rows = (list(map(_escape_markdown, row)) for row in (block.header, *block.rows))
             rule = [":--" if side == "<" else "--:" for side in block.sides]
             parts.append("\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)))
     return "\n\n".join(parts)
 
 
-def _markdown(text: str) -> str:
-    def inert(match: re.Match[str]) -> str:
+def _escape_markdown(text: str) -> str:
+    """Return the text escaped so that GitHub's Markdown shows it literally, with no markup or links."""
+
+    def escaped(match: re.Match[str]) -> str:
+        """Return one piece of the text as code if GitHub would link it, and otherwise escaped."""
         if match["run"] and _LINKED.search(match["run"]):
             return f"`{match['run']}`"  # a backslash does not stop GitHub from linking these
         return html.escape(_MARKUP.sub(r"\\\g<0>", match[0]), quote=False)
 
-    return _BLOCK_START.sub(r"\g<0>\\", _PIECE.sub(inert, visible(text).strip()))
+    return _BLOCK_START.sub(r"\g<0>\\", _PIECE.sub(escaped, visible(text).strip()))
 
 
 def _wrapped(sentences: Iterable[str]) -> list[str]:
+    """Return the sentences as lines that fit a terminal, with each sentence starting a new line."""
     return [
         line
         for sentence in sentences
@@ -141,6 +154,7 @@ def _wrapped(sentences: Iterable[str]) -> list[str]:
 
 
 def _grid_lines(grid: Grid) -> list[str]:
+    """Return a table as lines of text: its title, and then its header and rows in aligned columns."""
     rows = [[visible(cell) for cell in row] for row in (grid.header, *grid.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
@@ -152,15 +166,18 @@ def _grid_lines(grid: Grid) -> list[str]:
 
 
 def _isolated(text: str) -> str:
-    """Return the text as HTML that cannot reorder what stands around it."""
+    """Return the text as escaped HTML in a <bdi> element, so that it cannot reorder what is around it."""
     return f"<bdi>{html.escape(visible(text))}</bdi>"
 
 
 def _paragraphs(sentences: Iterable[str]) -> str:
+    """Return an HTML paragraph for each sentence that is not empty."""
     return "".join(f"<p>{_isolated(sentence)}</p>" for sentence in sentences if sentence)
 
 
 def _grid_html(grid: Grid) -> str:
+    """Return a table as HTML, after a paragraph with its title."""
+
     def row_html(tag: str, row: Sequence[str]) -> str:
         cells = (
             f'<{tag} style="text-align: {"left" if side == "<" else "right"}">{_isolated(cell)}</{tag}>'

@@ -4,10 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from causal_ate.text.words import WordRule
 
-# English, and chosen by a model for this project. It holds no slur, and no word that is mostly used in
-# another sense, such as "straight" or "old". "black" and "white" are too important to leave out.
+# The terms are English, and a model chose them for this project. They hold no slur, and no word that is
+# mostly used in another sense, such as "straight" or "old". "black" and "white" are too important to leave
+# out.
+_GENDER = "woman, women, female, females, man, men, male, males"
+_MIGRATION = "immigrant, immigrants, migrant, migrants, refugee, refugees"
+_DISABILITY_AND_AGE = "disabled, deaf, autistic, elderly"
 _GROUPS = (
-    "woman, women, female, females, man, men, male, males",
+    _GENDER,
     "gay, gays, lesbian, lesbians, bisexual, homosexual, homosexuals, heterosexual, queer, lgbt, lgbtq",
     "trans, transgender, nonbinary, non binary",
     "muslim, muslims, islam, islamic, jew, jews, jewish, christian, christians, catholic, catholics",
@@ -15,13 +19,13 @@ _GROUPS = (
     "black, blacks, white, whites, african, africans, asian, asians, arab, arabs, middle eastern",
     "hispanic, hispanics, latino, latinos, latina, mexican, mexicans, chinese, indian, indians",
     "indigenous, native american, native americans, roma",
-    "immigrant, immigrants, migrant, migrants, refugee, refugees",
-    "disabled, deaf, autistic, elderly",
+    _MIGRATION,
+    _DISABILITY_AND_AGE,
 )
 IDENTITY_TERMS = tuple(term for group in _GROUPS for term in group.split(", "))
 
 # People write these in lower case alone. The others are names, which most people write with capitals.
-_COMMON_NOUNS = (*_GROUPS[0].split(", "), *_GROUPS[-2].split(", "), *_GROUPS[-1].split(", "))
+_COMMON_NOUNS = (*_GENDER.split(", "), *_MIGRATION.split(", "), *_DISABILITY_AND_AGE.split(", "))
 _COMMON_NOUNS += ("gay", "gays", "lesbian", "lesbians", "bisexual", "homosexual", "homosexuals", "queer")
 _COMMON_NOUNS += ("heterosexual", "trans", "transgender", "nonbinary", "atheist", "atheists")
 _IRREGULAR = {
@@ -42,21 +46,25 @@ def usual_spellings(term: str) -> tuple[str, ...]:
 
 
 class Terms:
-    """Terms of one or more words, matched whole and by the word rule."""
+    """A list of terms of one or more words, which can be found in a text as whole words.
+
+    `names` holds each distinct term as its words' keys under the word rule, joined by spaces.
+    """
 
     def __init__(self, rule: WordRule, terms: Iterable[str] = IDENTITY_TERMS) -> None:
+        """Index the distinct `terms` by their first words, as `rule` splits them."""
         self.rule = rule
         phrases = list(dict.fromkeys(tuple(rule.keys(term)) for term in terms))
         self.names = [" ".join(phrase) for phrase in phrases]
         self._by_first_word: dict[str, list[tuple[int, tuple[str, ...]]]] = {}
-        for number, phrase in enumerate(phrases):
-            self._by_first_word.setdefault(phrase[0], []).append((number, phrase))
+        for index, phrase in enumerate(phrases):
+            self._by_first_word.setdefault(phrase[0], []).append((index, phrase))
 
     def found_in(self, keys: Sequence[str]) -> set[int]:
-        """The places in `names` of the terms among a text's word keys."""
+        """Return the indices in `names` of the terms that occur in a text, given the keys of its words."""
         return {
-            number
+            index
             for start, key in enumerate(keys)
-            for number, phrase in self._by_first_word.get(key, ())
+            for index, phrase in self._by_first_word.get(key, ())
             if tuple(keys[start : start + len(phrase)]) == phrase
         }
