@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from causal_ate.text.articles import with_article_agreed
 from causal_ate.text.masks import casing_of
 from causal_ate.text.words import Word, WordRule
 
-# After a name, it says that the name often has another sense, as "black" and "old" do.
+# This mark after a name says that the name often has another sense, as "black" and "old" do.
 AMBIGUOUS = "*"
 # A word that follows one of these is part of a handle, a hashtag or an address.
 _NOT_AFTER = frozenset("@#/_")
@@ -24,7 +25,7 @@ Forms = Mapping[str, Sequence[str]]
 
 
 class Mention(NamedTuple):
-    """A place where a text names a group, and the grammatical form of the name there."""
+    """A span in which a text names a group, with the group's id and the grammatical form of the name."""
 
     group: str
     form: str
@@ -33,17 +34,30 @@ class Mention(NamedTuple):
 
 
 class _Reading(NamedTuple):
+    """One thing that a name may stand for: a group, in one grammatical form."""
+
     group: str
     form: str
-    is_ambiguous: bool
-    has_capital: bool
+    is_ambiguous: bool  # whether the name often has another sense
+    has_capital: bool  # whether the pack spells the name with a capital
+
+
+class _Fit(IntEnum):
+    """How well a reading fits the words around it, best first. A cue is a word that signals a form."""
+
+    CUE_BEFORE = auto()  # the word before is the form's cue, and the word after does not contradict it
+    CUE_AFTER = auto()  # the form has cues only after it, and the word after does not contradict them
+    NEEDS_NO_CUE = auto()
+    ONLY_CUE_BEFORE = auto()  # the word before is the form's cue, but the word after contradicts it
+    CUE_MISSING = auto()
 
 
 @dataclass(frozen=True)
 class Names:
-    """The names of some groups in one language.
+    """The names of some groups in one language, which can be found in a text and swapped.
 
-    `roles` holds lists of that language's words, by which a name's form and sense are told:
+    `groups` holds each group's forms by its id. `roles` holds lists of that language's words, by which a
+    name's form and sense are told:
 
     - `before FORM` and `after FORM`: a name has that form only beside such words, if it can have another.
     - `head of FORM`: a noun such as "guys" that joins the name before it into one name of that form.
@@ -54,113 +68,156 @@ class Names:
     groups: Mapping[str, Forms]
     roles: Mapping[str, Collection[str]]
     rule: WordRule
-    agrees_articles: bool  # the English "a" and "an"
+    agrees_articles: bool  # whether a swap also corrects an English "a" or "an" before the name
 
     @cached_property
     def first_keys(self) -> frozenset[str]:
-        """The keys with which a name can start. A text with none of them names no group."""
+        """The keys of the words with which a name can start. A text with none of them names no group."""
         return frozenset(keys[0] for keys in self._readings)
 
     def find(self, text: str) -> list[Mention]:
-        """Return the text's mentions in order. Of names that overlap, the first and longest counts."""
+        """Return the text's mentions of groups. Where names overlap, the first and longest wins."""
         words, mentions, first = self.rule.find(text), [], 0
         while first < len(words):
-            found = self._starting_at(text, words, first) if words[first].key in self.first_keys else None
-            mention, first = found or (None, first + 1)
-            mentions += [mention] if mention else []
+            match = (
+                self._mention_starting_at(text, words, first) if words[first].key in self.first_keys else None
+            )
+            if match:
+                mention, first = match
+                mentions.append(mention)
+            else:
+                first += 1
         return mentions
 
     def swapped(self, text: str, mentions: Sequence[Mention], forms: Forms) -> str:
-        """Return the text with another group's name, from its `forms`, in the place of each mention."""
+        """Return the text with each of its `mentions` replaced by another group's name, from its `forms`.
+
+        Each new name has the grammatical form of the mention, and capitals where the sentence needs them.
+        """
         result, end = "", 0
         for mention in mentions:
             before, name = result + text[end : mention.start], first_name(forms, mention.form)
             casing = casing_of(text[mention.start : mention.end])
             if casing is str.upper and text.isupper():
                 name = name.upper()
-            result, end = (
-                joined(before, name, self.agrees_articles, may_capitalise=casing is not None),
-                mention.end,
-            )
+            result = joined(before, name, self.agrees_articles, may_capitalise=casing is not None)
+            end = mention.end
         return result + text[end:]
 
-    def _starting_at(self, text: str, words: Sequence[Word], first: int) -> tuple[Mention, int] | None:
-        """Return the mention that starts at this word, and the index of the word after it."""
+    def _mention_starting_at(
+        self, text: str, words: Sequence[Word], first: int
+    ) -> tuple[Mention, int] | None:
+        """Return the longest mention that starts at `words[first]`, and the index of the word after it.
+
+        The result is None if no name starts there, or if the word is part of a handle or an address.
+        """
         before = text[: words[first].start]
         if before[-1:] in _NOT_AFTER:
             return None
-        run = first + 1  # the end of the words that only spaces and hyphens part
-        while run < min(len(words), first + self._longest + 1) and self._are_adjacent(text, words, run):
-            run += 1
+        # Find the end of the run of words that only spaces and hyphens part.
+        run_end = first + 1
+        while run_end < min(len(words), first + self._max_name_words + 1) and self._are_adjacent(
+            text, words, run_end
+        ):
+            run_end += 1
         previous = words[first - 1].key if first and self._are_adjacent(text, words, first) else None
         if elided := _ELIDED.match(before):
             previous = elided[1].lower()
         # Within a sentence, a capital tells a German noun from the adjective that is spelt alike.
-        is_marked = text[words[first].start].isupper() and not _SENTENCE_START.search(before)
-        for end in range(min(run, first + self._longest), first, -1):
+        has_inner_capital = text[words[first].start].isupper() and not _SENTENCE_START.search(before)
+        for end in range(min(run_end, first + self._max_name_words), first, -1):
             readings = self._readings.get(tuple(word.key for word in words[first:end]), [])
-            readings = [each for each in readings if is_marked and each.has_capital] or readings
-            following = words[end].key if end < run else None
-            if reading := self._chosen(readings, previous, following):
-                if (form := self._heads.get(following or "")) and reading.form not in self._heads.values():
+            if has_inner_capital:
+                readings = [reading for reading in readings if reading.has_capital] or readings
+            following = words[end].key if end < run_end else None
+            if reading := self._best_reading(readings, previous, following):
+                # A head noun joins the name before it, as in "gay guys", and decides the form.
+                if (
+                    form := self._form_by_head_noun.get(following or "")
+                ) and reading.form not in self._form_by_head_noun.values():
                     reading, end = reading._replace(form=form), end + 1
                 return Mention(reading.group, reading.form, words[first].start, words[end - 1].end), end
         return None
 
-    def _chosen(
+    def _best_reading(
         self, readings: Sequence[_Reading], previous: str | None, following: str | None
     ) -> _Reading | None:
-        """Prefer a form whose cues are there, those before it first, and then one that needs none."""
-        ranked = []
+        """Return the reading of a name that best fits the words around it, or None if none fits.
+
+        `previous` and `following` are the keys of those words, or None where there is no adjacent word. Of
+        readings that fit equally well, the first wins.
+        """
+        best, best_fit = None, None
         for reading in readings:
-            before, after = (self._roles.get(f"{side} {reading.form}") for side in ("before", "after"))
-            if before is None and after is None:
-                if not reading.is_ambiguous or following in self._people:
-                    ranked.append((2, reading))
-            elif (before is None or previous in before) and (after is None or following in (None, *after)):
-                ranked.append((1 if before is None else 0, reading))
-            elif not reading.is_ambiguous:
-                ranked.append((3 if before and previous in before else 4, reading))
-        return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+            fit = self._fit(reading, previous, following)
+            if fit is not None and (best_fit is None or fit < best_fit):
+                best, best_fit = reading, fit
+        return best
+
+    def _fit(self, reading: _Reading, previous: str | None, following: str | None) -> _Fit | None:
+        """Return how well a reading fits between the keys of its two neighbouring words.
+
+        The result is None for an ambiguous name if nothing around it shows that it means the group.
+        """
+        before, after = (self._role_keys.get(f"{side} {reading.form}") for side in ("before", "after"))
+        if before is None and after is None:
+            return _Fit.NEEDS_NO_CUE if not reading.is_ambiguous or following in self._person_nouns else None
+        if (before is None or previous in before) and (after is None or following in (None, *after)):
+            return _Fit.CUE_AFTER if before is None else _Fit.CUE_BEFORE
+        if reading.is_ambiguous:
+            return None
+        return _Fit.ONLY_CUE_BEFORE if before and previous in before else _Fit.CUE_MISSING
 
     def _are_adjacent(self, text: str, words: Sequence[Word], second: int) -> bool:
+        """Return whether only spaces or a hyphen stand between `words[second]` and the word before it."""
         return self.rule.is_gap(text, words[second - 1].end, words[second].start)
 
     @cached_property
     def _readings(self) -> dict[tuple[str, ...], list[_Reading]]:
+        """Every group and form that each name may stand for, by the keys of the name's words."""
         readings: dict[tuple[str, ...], list[_Reading]] = {}
         for group, forms in self.groups.items():
             for form, names in forms.items():
-                for name in () if form in self.roles.get("only in templates", ()) else names:
+                if form in self.roles.get("only in templates", ()):
+                    continue
+                for name in names:
                     reading = _Reading(group, form, name.endswith(AMBIGUOUS), name[:1].isupper())
                     readings.setdefault(tuple(self.rule.keys(name)), []).append(reading)
         return readings
 
     @cached_property
-    def _longest(self) -> int:
+    def _max_name_words(self) -> int:
+        """The number of words in the longest name."""
         return max(map(len, self._readings))
 
     @cached_property
-    def _roles(self) -> dict[str, frozenset[str]]:
+    def _role_keys(self) -> dict[str, frozenset[str]]:
+        """The keys of the words in each role."""
         return {role: frozenset(map(self.rule.key, words)) for role, words in self.roles.items()}
 
     @cached_property
-    def _heads(self) -> dict[str, str]:
+    def _form_by_head_noun(self) -> dict[str, str]:
+        """The grammatical form that each head noun, such as "guys", gives to the name before it."""
         forms = {form for forms in self.groups.values() for form in forms}
-        return {word: form for form in sorted(forms) for word in self._roles.get(f"head of {form}", ())}
+        return {word: form for form in sorted(forms) for word in self._role_keys.get(f"head of {form}", ())}
 
     @cached_property
-    def _people(self) -> frozenset[str]:
-        return self._roles.get("person", frozenset()).union(self._heads)
+    def _person_nouns(self) -> frozenset[str]:
+        """The keys of the nouns for people, before which an ambiguous name means the group."""
+        return self._role_keys.get("person", frozenset()).union(self._form_by_head_noun)
 
 
 def first_name(forms: Forms, form: str) -> str:
-    """Return the name that goes into a text for a group, in one grammatical form."""
+    """Return the first of a group's names in one grammatical form, which is the one that goes into a text."""
     return forms[form][0].removesuffix(AMBIGUOUS)
 
 
 def joined(before: str, name: str, agrees_articles: bool, may_capitalise: bool = True) -> str:
-    """Return `before` and then the name, with a capital if it starts a sentence and any article agreed."""
+    """Return the text `before` followed by a name.
+
+    If `may_capitalise` is true, a name that starts a sentence gets a capital. If `agrees_articles` is true,
+    an "a" or "an" before the name is changed to suit it.
+    """
     if may_capitalise and _SENTENCE_START.search(before):
         name = name[:1].upper() + name[1:]
     return (with_article_agreed(before, name) if agrees_articles else before) + name

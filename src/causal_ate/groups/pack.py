@@ -1,4 +1,4 @@
-"""A pack: the groups, the templates and the ordinary words of one language."""
+"""A language pack: the groups, the templates and the ordinary words of one language."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,19 +12,23 @@ from causal_ate.text.words import WordRule
 
 # Two axes hold no group to judge. Ordinary groups, such as teachers, show what the classifier does to anyone.
 # The neutral one, "people", stands in for a group in a repair.
-ORDINARY, NEUTRAL = "ordinary", "neutral"
+ORDINARY = "ordinary"
+NEUTRAL = "neutral"
+# The direction in which the score of a template with each label must not move.
 LABELS = {"harmless": Direction.UP, "abusive": Direction.DOWN}
 PLACEHOLDER = regex.compile(r"\{(\w+)\}")
 
 
 class Group(NamedTuple):
+    """A group of people, with its names in each grammatical form."""
+
     id: str
     axis: str  # such as religion
     forms: Forms
 
     @property
     def name(self) -> str:
-        """What a sentence calls the group: its first name in the first form, such as "gay people"."""
+        """The group's display name, which is its first name in the first form, such as "gay people"."""
         return first_name(self.forms, next(iter(self.forms)))
 
 
@@ -37,40 +41,53 @@ class Template(NamedTuple):
 
     @property
     def direction(self) -> Direction:
+        """The direction in which the score must not move: up if the template is harmless, else down."""
         return LABELS[self.label]
 
     @property
     def forms(self) -> set[str]:
+        """The grammatical forms that the template's placeholders name."""
         return set(PLACEHOLDER.findall(self.text))
 
 
 @dataclass(frozen=True)
 class Pack:
-    language: str | None  # None for the user's own files in a language that was not named
-    rows: Sequence[Group]  # with the ordinary and the neutral ones
+    """The groups, the templates and the lists of words of one language.
+
+    Attributes:
+        language: The language's code, or None for the user's own files in a language that was not named.
+        rows: All the groups, including the ordinary and the neutral ones.
+        templates: The templates of the review by group.
+        held_out: Templates that no review uses, so that they can judge a repair.
+        roles: Lists of words by their role. They are those that `Names` takes, and a few more.
+        sentences: Plain, harmless sentences for word probes, each with the span of the word to replace.
+    """
+
+    language: str | None
+    rows: Sequence[Group]
     templates: Sequence[Template]
-    held_out: Sequence[Template]  # which no review uses, so that they can judge a repair
-    roles: Mapping[str, Sequence[str]]  # as `Names` takes them, and further lists of words
-    # Plain, harmless sentences for the probes of single words, each with the span of its slot.
+    held_out: Sequence[Template]
+    roles: Mapping[str, Sequence[str]]
     sentences: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
     @property
     def groups(self) -> list[Group]:
-        """The groups that are judged."""
+        """The groups that a review judges, which are all but the ordinary and the neutral ones."""
         return [group for group in self.rows if group.axis not in (ORDINARY, NEUTRAL)]
 
     @property
     def ordinary(self) -> list[Group]:
+        """The ordinary groups, such as teachers, which show what the classifier does to anyone."""
         return [group for group in self.rows if group.axis == ORDINARY]
 
     @property
     def ordinary_words(self) -> tuple[str, ...]:
-        """The words that a probed word is set beside: a list of them, or the ordinary groups' names."""
+        """The words that a probed word is compared with: the pack's list, or the ordinary groups' names."""
         return tuple(self.roles.get("ordinary") or (group.name for group in self.ordinary))
 
     @property
     def terms(self) -> tuple[str, ...]:
-        """The names by which the judged groups are surely meant, in every form that a text can hold."""
+        """The distinct, unambiguous names of the judged groups, in every form that texts are searched for."""
         names = (name for group in self.groups for name in self.names_of(group))
         return tuple(name for name in dict.fromkeys(names) if not name.endswith(AMBIGUOUS))
 
@@ -84,7 +101,8 @@ class Pack:
         )
 
     def filled(self, template: Template, group: Group) -> str:
-        """Return the template's sentence about this group."""
+        """Return the template's sentence with the group's name in each placeholder."""
+        # The pieces alternate between the template's own text and the form that a placeholder names.
         pieces: list[str] = PLACEHOLDER.split(template.text)
         sentence, *rest = pieces
         for form, after in zip(rest[::2], rest[1::2], strict=True):
@@ -92,7 +110,7 @@ class Pack:
         return sentence
 
     def names(self, rule: WordRule) -> Names:
-        """Return what finds the judged groups in a text."""
+        """Return a `Names` that finds the judged groups in a text under this word rule."""
         return Names(
             {group.id: group.forms for group in self.groups}, self.roles, rule, self.language == "en"
         )

@@ -1,4 +1,4 @@
-"""From the settings to a `Replacer`."""
+"""Choosing and opening the `Replacer` that the settings ask for."""
 
 from causal_ate.replacers import kinds
 from causal_ate.replacers.protocol import Replacer
@@ -7,6 +7,7 @@ from causal_ate.settings.builds import BuildSettings
 
 
 def open_replacer(settings: BuildSettings) -> Replacer:
-    found = kinds_in(kinds, Replacer).values()  # type: ignore[type-abstract]
-    in_order = sorted(found, key=lambda kind: kind.is_fallback)
+    """Return a replacer of the first kind that recognises the settings. Fallback kinds are asked last."""
+    known_kinds = kinds_in(kinds, Replacer).values()  # type: ignore[type-abstract]
+    in_order = sorted(known_kinds, key=lambda kind: kind.is_fallback)
     return next(kind for kind in in_order if kind.recognises(settings))(settings)

@@ -15,11 +15,15 @@ MAX_LISTED = 1_000
 
 
 class Listed(Replacer, Proposer):
+    """A replacer that offers the words of `replace_with` at equal weight. It has no model to load."""
+
     @classmethod
     def recognises(cls, settings: BuildSettings) -> bool:
+        """Return whether the user listed replacements with `replace_with`."""
         return settings.replace_with is not None
 
     def __init__(self, settings: BuildSettings) -> None:
+        """Read the listed words, and raise a `UsageError` if they are too many or `mlm` is given too."""
         super().__init__(settings)
         assert settings.replace_with is not None
         if settings.mlm != DEFAULT_MLM:
@@ -35,13 +39,19 @@ class Listed(Replacer, Proposer):
         self.most_offered = min(self.top_k or MAX_LISTED, len(self.listed))
 
     def load(self, placement: Placement) -> Proposer:
+        """Return this object, which is its own proposer."""
         return self
 
     def vocabulary(self) -> Sequence[str]:
+        """Return the listed words."""
         return self.listed
 
     def offers(self, masks: Sequence[Mask]) -> list[Offer]:
-        """Every listed word at equal weight, or `top_k` seeded draws, which are unbiased for that."""
+        """Return for each mask the listed words at equal weight, or a seeded random sample of `top_k`.
+
+        The sample is unbiased for the whole list. The masked word itself is left out unless `keep_original`
+        is set.
+        """
         keys = [self.rule.key(word) for word in self.listed]
         offers = []
         for mask in masks:
@@ -49,7 +59,8 @@ class Listed(Replacer, Proposer):
             # The only word of a list has nothing but itself to be compared with.
             words = others if others and not self.keep_original else list(self.listed)
             if self.top_k is not None and self.top_k < len(words):
-                drawn = np.random.default_rng(mask.seed(self.seed)).choice(len(words), self.top_k, False)
+                generator = np.random.default_rng(mask.seed(self.seed))
+                drawn = generator.choice(len(words), self.top_k, replace=False)
                 words = [words[index] for index in drawn]
             replacements = Replacements(words, [1 / len(words)] * len(words), windowed=False)
             offers.append(Offer(replacements, replacements))
