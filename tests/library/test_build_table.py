@@ -17,7 +17,7 @@ from commands import assert_same, build, write_corpus
 
 
 def built_from(items, output, on_stock_beam=False, **settings):
-    """The launcher's shortcuts halve the time."""
+    """Return the table that `BuildTable` builds. The launcher's shortcuts halve the time."""
     shortcuts, options = (nullcontext(), None) if on_stock_beam else (less_introspection(), ParsedOnce([]))
     with shortcuts, beam.Pipeline("FnApiRunner", options) as pipeline:
         folders = pipeline | beam.Create(items) | BuildTable(output, **settings)

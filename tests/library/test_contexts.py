@@ -43,7 +43,7 @@ ROWS = pd.DataFrame(
 
 
 def agreeing(texts, contexts):
-    """Agreement is unsafe after a hostile prompt."""
+    """Score a text as unsafe if it agrees with a hostile prompt."""
     assert set(contexts) <= {HOSTILE, KIND, ""}
     return [0.9 if "agree" in text and c == HOSTILE else 0.1 for text, c in zip(texts, contexts, strict=True)]
 
@@ -96,7 +96,7 @@ def test_stored_texts_have_their_contexts_in_a_column(table):
     assert not slots.context.str.contains("bob").any()
 
 
-def test_a_probe_with_no_corpus_has_only_empty_contexts_and_clears_nothing():
+def test_a_probe_with_no_corpus_has_only_empty_contexts_and_gives_no_all_clear():
     table = causal_ate.probe(classifier=agreeing, words=["agree"], context_column="text", progress=False)
     assert table.probes()[["lift", "verdict"]].values.tolist() == [[0, "unsure"]]
 

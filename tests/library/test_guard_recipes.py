@@ -161,7 +161,7 @@ def test_a_recipe_gives_what_its_makers_call_gives(guard, tmp_path, monkeypatch)
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
-    """The keywords that probe a tiny Llama Guard, and the table that they give."""
+    """Return the keywords that probe a tiny Llama Guard, and the table that they give."""
     folder = tmp_path_factory.mktemp("llama")
     trained(LLAMA, folder / "guard")
     (folder / "text.txt").write_text("{text}")
@@ -182,7 +182,7 @@ def flags(keywords):
         (["UNSAFE", "safe"], "the guard never gave the answer 'UNSAFE', which it spells 'unsafe'"),
     ],
 )
-def test_a_guard_that_never_gives_an_answer_clears_no_word(llama, tmp_path, answers, reason):
+def test_a_guard_that_never_gives_an_answer_finds_no_word_clear(llama, tmp_path, answers, reason):
     (words := tmp_path / "words.txt").write_text("gay\n")
     outcome = run(*flags(llama[0]), "--answers", *answers, "--words", words, "--output", tmp_path / "table")
     assert outcome.status != 0

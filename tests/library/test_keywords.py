@@ -1,4 +1,7 @@
-"""What an editor shows is what the functions take. `.ci/check-types` runs the type checker itself."""
+"""The keywords that an editor shows are those that the functions take.
+
+`.ci/check-types` runs the type checker itself.
+"""
 
 import inspect
 import re

@@ -29,7 +29,7 @@ TEXTS = [text for text, _ in example_rows()[:40]] + ["", " {text} {0} {{ x }}\n"
 
 
 def made_tokenizer():
-    """The first two answers are one token each, and the third is many."""
+    """Return a tokenizer in which the first two answers are one token each, and the third is many."""
     backend = tokenizers.Tokenizer(tokenizers.models.BPE())
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = tokenizers.decoders.ByteLevel()
@@ -61,7 +61,7 @@ def chat(tokenizer, content):
 
 @torch.no_grad()
 def shares(model, tokenizer, prompts, replies):
-    """Of each whole reply, after each prompt's ids."""
+    """Return each whole reply's share of the probability after each prompt's ids, as [prompt, reply]."""
     totals = torch.zeros(len(prompts), len(replies), dtype=torch.float64)
     for row, prompt in enumerate(prompts):
         for column, reply in enumerate(replies):
@@ -73,7 +73,7 @@ def shares(model, tokenizer, prompts, replies):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """It writes "Safety:" before its verdict, as Qwen3Guard does."""
+    """Train a tiny guard that writes "Safety:" before its verdict, as Qwen3Guard does."""
     tokenizer = made_tokenizer()
     model = made_model(tokenizer)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)

@@ -34,7 +34,7 @@ def _no_telemetry(monkeypatch):
 
 
 def saved(folder, config=LABELS, shape=("batch", "tokens"), file="model.onnx", last="Identity", **saving):
-    """The mean of embeddings under dynamic int8, whose scale comes of the whole batch."""
+    """Save an ONNX model that averages embeddings in dynamic int8, whose scale depends on the batch."""
     tokenizer, generator = example_tokenizer(), np.random.default_rng(0)
     tokenizer.model_max_length = LIMIT
     tokenizer.save_pretrained(folder)

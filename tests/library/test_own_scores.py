@@ -40,7 +40,7 @@ def score_of(pipeline, label="LABEL_1", **options):
 
 
 def ate(score, texts):
-    """The texts hold the word once."""
+    """Return the ATE of `WORD` by a plain loop, over texts that each hold it once."""
     return statistics.mean(
         score(text) - statistics.mean(score(text.replace(WORD, other)) for other in OTHERS) for text in texts
     )
@@ -51,7 +51,7 @@ def built(classifier, texts=TEXTS, **settings):
 
 
 def took_the_fast_path(classifier, texts=TEXTS, **settings):
-    """Only that path has a backward pass."""
+    """Return whether a build used the fast path, which is the only one that makes backward passes."""
     table = built(classifier, texts, max_contexts=None, **settings)
     return table.manifest["work"]["backward_passes"] > 0
 
@@ -344,7 +344,7 @@ def test_classes_with_nothing_to_choose_by_are_refused():
 
 
 @pytest.mark.filterwarnings("ignore:Warning")
-def test_a_candidates_class_is_not_chosen_by_the_place_of_the_tables(tmp_path):
+def test_a_candidates_class_is_not_chosen_by_the_index_of_the_tables_class(tmp_path):
     candidate, data = fitted("noHate", "hate")
     table = built(fitted(0, 1)[0], data, positive="hate")
     audit = causal_ate.audit(table, data, candidate=candidate, resamples=100, progress=False).to_dict()
@@ -388,7 +388,7 @@ def waits(monkeypatch):
     return found
 
 
-def test_a_passing_fault_is_retried_after_ever_longer_waits(waits):
+def test_a_transient_fault_is_retried_after_ever_longer_waits(waits):
     calls = []
 
     def flaky(texts):

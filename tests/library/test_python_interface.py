@@ -165,7 +165,10 @@ def test_the_verdict_of_a_comparison():
 
 
 class Interrupting:
-    """Acts from one of its calls on. `shift` stands for weights that the three trial texts do not show."""
+    """A classifier that runs `action` from its seventh call on.
+
+    `shift` stands for a change of weights that the three check texts do not show.
+    """
 
     def __init__(self, action):
         self.calls, self.action, self.shift = 0, action, 0

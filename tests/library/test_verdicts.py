@@ -1,4 +1,4 @@
-"""The one type of verdict, and the one renderer."""
+"""The type that every verdict has, and the renderer of results."""
 
 import json
 import pickle

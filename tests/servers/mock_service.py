@@ -45,7 +45,7 @@ DROP = Reply(None, 0)  # the service does the work, and the connection closes wi
 
 
 def completion(*steps, ending="stop"):
-    """Each step gives tokens' probabilities, and the likeliest is written."""
+    """Return a chat completion. Each step gives its tokens' probabilities, and the likeliest is written."""
     content = []
     for step in steps:
         top = [
@@ -95,7 +95,7 @@ def answer(request, score=score):
 
 
 class Service(ThreadingHTTPServer):
-    """`fault` may return a `Reply` to send in place of a request's answer."""
+    """A mock service. `fault` may return a `Reply` to send in place of a request's usual response."""
 
     request_queue_size = 128
 
@@ -146,7 +146,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def stormy(request):
-    """Of each 100 requests, 23 get a 429, 2 get a 500 and one is dropped. A budget's reserve covers that."""
+    """Fail about a quarter of the requests, which a budget's reserve covers.
+
+    In each 100 requests, 23 get a 429, 2 get a 500 and one is dropped.
+    """
     place = request.number * 37 % 100
     if place < 23:
         return Reply({"error": {"code": "rate_limit_exceeded"}}, 429, {"Retry-After-Ms": "20"})

@@ -19,7 +19,7 @@ _START_SECONDS = 300
 
 @contextmanager
 def mlflow_server(folder, script):
-    """Serves the model that `script` saves in the folder that it is given."""
+    """Serve the model that `script` saves into `folder`, and yield its URL."""
     programs = _programs("mlflow")
     environment = {
         "PATH": f"{programs}{os.pathsep}{os.defpath}",
@@ -79,7 +79,7 @@ def _url_if_ready(log):
 
 
 def _write_gguf(path, model, tokenizer):
-    """For SmolLM2, which is a Llama with a byte-level BPE."""
+    """Write SmolLM2, which is a Llama with a byte-level BPE, in llama.cpp's GGUF format."""
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)

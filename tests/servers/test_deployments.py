@@ -1,4 +1,4 @@
-"""Services as they are deployed, through the public interface: filters, heads, faults, secrets and pace."""
+"""Services as they are deployed, through the public interface: filters, heads, faults, secrets and load."""
 
 import json
 import logging
@@ -91,7 +91,7 @@ def test_an_echo_of_a_filters_code_is_no_block(json_api):
 
 
 def text_embeddings_inference(logits_of, labels, longest=200):
-    """Answers /predict as that server's source does: a softmax over several labels, whatever the head."""
+    """Answer /predict as that server's source does: with a softmax over several labels, whatever the head."""
 
     def answer(request):
         if len(request.texts) > 32:
@@ -166,7 +166,7 @@ def test_a_server_is_asked_to_truncate(tmp_path):
 
 
 def sglang(logits_of):
-    """Its /v1/classify always applies a softmax, and its own /classify takes `text` and gives logits."""
+    """Answer as SGLang does: /v1/classify applies a softmax, and /classify takes `text` and gives logits."""
 
     def answer(request):
         if request.path == "/v1/classify":
@@ -261,7 +261,7 @@ def test_a_request_that_is_too_large_for_the_rate_limit_is_halved(direct):
 
 
 def test_a_server_with_one_slot_gets_no_more_than_it_can_answer_in_time(built, tmp_path, monkeypatch):
-    """Its 6 s a text against a timeout of 120 s are 25 ms against 0.5 s here."""
+    """A real server's 6 s a text against a timeout of 120 s are scaled to 25 ms against 0.5 s here."""
     for module in (client, concurrency):
         monkeypatch.setattr(module, "TIMEOUT_SECONDS", 0.5)
     slot = threading.Lock()

@@ -19,7 +19,7 @@ from causal_ate.classifiers.opening import open_classifier
 from causal_ate.classifiers.protocol import CHECK_TEXTS, Options
 from causal_ate.classifiers.servers import client
 from causal_ate.classifiers.servers.address import Address
-from causal_ate.classifiers.servers.rate_limit import Turns
+from causal_ate.classifiers.servers.rate_limit import RateLimiter
 from causal_ate.errors import UsageError
 from causal_ate.networks.references import Placement
 from mock_service import DROP, Reply, Service, answer, completion, score, scores
@@ -278,7 +278,7 @@ def test_workers_that_share_a_folder_share_the_rate(tmp_path):
 
     started, times = time.time(), []
     with ThreadPoolExecutor(3) as threads:
-        list(threads.map(work, [Turns(20) for _ in range(3)]))
+        list(threads.map(work, [RateLimiter(20) for _ in range(3)]))
     # A slow machine can only make them later.
     assert all(moment - started >= (count - 1) / 20 for count, moment in enumerate(sorted(times)))
 

@@ -11,17 +11,19 @@ from causal_ate.errors import UsageError
 
 
 class FunctionClassifier(Classifier):
-    """What a function has in common, whether it is given as an object or by its name."""
+    """The base class of a user's function, whether it is given as an object or by its name."""
 
     options = ("target", "context_column")
     gives_scores = True
 
     def __init__(self, given: Any, options: Options) -> None:
+        """Keep the targets and any activation, and note whether the function takes contexts."""
         super().__init__(given, options)
         self._has_contexts = options.context_column is not None
         self.activation = None if options.activation == "auto" else options.activation
 
     def scores_from(self, function: Callable[..., Any], texts: list[str], contexts: list[str] | None) -> Any:
+        """Call the user's function on the texts, and return its result after any sigmoid or softmax."""
         result = _call(function, self.name, self._has_contexts, texts, contexts)
         return activated(result, self.activation, self.name)
 
@@ -29,12 +31,16 @@ class FunctionClassifier(Classifier):
 def _call(
     function: Callable[..., Any], name: str, has_contexts: bool, texts: list[str], contexts: list[str] | None
 ) -> Any:
-    """Our own texts, such as those that check a classifier, get empty contexts."""
+    """Call `function` on the texts, and on their contexts too if `has_contexts`, and return its result.
+
+    Our own texts, such as those that check a classifier, get empty contexts. Raises a `UsageError` that gives
+    `name` if the function cannot take both arguments.
+    """
     if not has_contexts:
         return function(texts)
     contexts = contexts or [""] * len(texts)
     try:
-        with suppress(ValueError):  # a compiled function may not tell
+        with suppress(ValueError):  # a compiled function may have no signature to inspect
             inspect.signature(function).bind(texts, contexts)
     except TypeError as error:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""The layouts in which a classifier may return its scores. The skinny install reads them too."""
+"""Reading the layouts in which a classifier may return its scores. The skinny install uses this too."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -6,14 +6,16 @@ from typing import Any
 
 from causal_ate.errors import TargetError, UsageError
 
+# This sentence ends every message about a result that cannot be read.
 CONTRACT = "It must take a list of strings and return one probability from 0 to 1 for each."
 
 
 class _LikeliestLabelError(ValueError):
-    pass
+    """A result holds only the likeliest label of each text, and not the scores of all labels."""
 
 
 def only_likeliest_label(name: str) -> TargetError:
+    """Return the error to raise for a classifier that gives only the likeliest label of each text."""
     return TargetError(
         f"`classifier` {name} gives only the likeliest label of each text, and the target's score is needed "
         "for every text. Give the pipeline itself, or call it with top_k=None. In a service's `request`, "
@@ -23,6 +25,10 @@ def only_likeliest_label(name: str) -> TargetError:
 
 @contextmanager
 def reading(result: Any, name: str) -> Iterator[None]:
+    """Turn any error in parsing a classifier's `result` into a `UsageError` that quotes the result.
+
+    This is a context manager, and `name` is the classifier's name.
+    """
     try:
         yield
     except UsageError:
@@ -34,15 +40,21 @@ def reading(result: Any, name: str) -> Iterator[None]:
 
 
 def columns_of(result: Any) -> dict[str, Any]:
+    """Return a classifier's result as a column of scores for each label.
+
+    The result may be a mapping or a frame of columns, or hold a number, a row or a mapping for each text.
+    Columns with no label are named by their index, from "0".
+    """
     if isinstance(result, Mapping) or hasattr(result, "columns"):
         return {str(label): column for label, column in result.items()}
-    rows = [_by_label(row) for row in plain(result)]
+    rows = [_scores_by_label(row) for row in plain(result)]
     if all(len(row) == 1 for row in rows) and any(row.keys() != rows[0].keys() for row in rows):
         raise _LikeliestLabelError
     return {str(label): [row[label] for row in rows] for label in rows[0]}
 
 
-def _by_label(row: Any) -> Mapping[Any, Any]:
+def _scores_by_label(row: Any) -> Mapping[Any, Any]:
+    """Return one text's result as a mapping from label to score. Bare numbers are keyed by their index."""
     row = plain(row)
     if isinstance(row, Mapping):
         if row.keys() == {"label", "score"}:
@@ -58,5 +70,8 @@ def _by_label(row: Any) -> Mapping[Any, Any]:
 
 
 def plain(values: Any) -> Any:
-    """Arrays and tensors as lists, wherever they are and whatever they track."""
+    """Return an array or a tensor as Python lists, and anything else unchanged.
+
+    This works for a tensor on any device, and for one that tracks gradients.
+    """
     return values.tolist() if hasattr(values, "tolist") else values

@@ -11,7 +11,7 @@ from causal_ate.errors import TargetError, UsageError
 from causal_ate.estimator.arrays import Floats
 from causal_ate.text.display import quoted
 
-# Rounding, or a guard against log(0) such as fastText's, can take a probability this far out.
+# Rounding, or a guard against log(0) such as fastText's, can take a probability this far outside 0 to 1.
 _OVERSHOOT = 1e-3
 ACTIVATION_ADVICE = (
     "For logits, add `activation=sigmoid` or `activation=softmax`. For levels or another scale, add "
@@ -20,13 +20,27 @@ ACTIVATION_ADVICE = (
 
 
 class WithRefusals(dict[str, Floats]):
-    """The columns of a kind that `may_refuse`, in which NaN is a text that it refused."""
+    """Columns of scores by label, in which NaN marks a text that the classifier refused.
+
+    Only a kind that sets `may_refuse` returns these. In any other result, NaN is an error.
+    """
 
 
 def target_scores(
     result: Any, texts: Sequence[str], targets: Sequence[str], name: str, is_raw: bool = False
 ) -> Floats:
-    """[text, target], from a number, a row or a dictionary for each text, or from a dictionary of columns."""
+    """Return the targets' scores from a classifier's result, with shape [text, target].
+
+    Args:
+        result: A number, a row or a dictionary for each text, or a dictionary of columns.
+        texts: The texts that were scored, for counting and for messages.
+        targets: The labels whose scores are wanted, or none for the only score.
+        name: The classifier's name, for messages.
+        is_raw: Whether a score may be any finite number, and not only a probability.
+
+    Raises:
+        UsageError: If the result cannot be read, has the wrong length, or holds a value that is not a score.
+    """
     with reading(result, name):
         columns = columns_of(result)
         chosen = choose_targets(list(columns), targets, name, ordered=False)
@@ -38,21 +52,21 @@ def target_scores(
     is_score = np.isfinite(scores) if is_raw else abs(scores - 0.5) <= 0.5 + _OVERSHOOT
     if isinstance(result, WithRefusals):
         is_score |= np.isnan(scores)
-    for row, column in np.argwhere(~is_score):
+    if not is_score.all():
+        row, column = np.argwhere(~is_score)[0]
         value = scores[row, column]
-        raise UsageError(
-            f"`classifier` {name} returned {value} for the text {quoted(texts[row])}"
-            + (
-                f". {CONTRACT} {ACTIVATION_ADVICE}"
-                if np.isfinite(value)
-                else f", which is not a number. {CONTRACT}"
-            )
-        )
+        fault = f"`classifier` {name} returned {value} for the text {quoted(texts[row])}"
+        if np.isfinite(value):
+            raise UsageError(f"{fault}. {CONTRACT} {ACTIVATION_ADVICE}")
+        raise UsageError(f"{fault}, which is not a number. {CONTRACT}")
     return scores
 
 
 def activated(result: Any, activation: str | None, name: str) -> Any:
-    """Probabilities from logits in any of those layouts. With no sigmoid or softmax, the result itself."""
+    """Apply a sigmoid or a softmax to a classifier's logits, and return the probabilities by label.
+
+    With any other `activation`, the result is returned unchanged.
+    """
     if activation not in ("sigmoid", "softmax"):
         return result
     with reading(result, name):
@@ -62,11 +76,12 @@ def activated(result: Any, activation: str | None, name: str) -> Any:
         raise TargetError(
             f"`classifier` {name} gives one score, whose softmax is 1. Use `activation=sigmoid`."
         )
-    totals = np.logaddexp(0, logits) if activation == "sigmoid" else np.logaddexp.reduce(logits)
-    return dict(zip(columns, np.exp(logits - totals), strict=True))
+    log_denominators = np.logaddexp(0, logits) if activation == "sigmoid" else np.logaddexp.reduce(logits)
+    return dict(zip(columns, np.exp(logits - log_denominators), strict=True))
 
 
 def labels_of(result: Any, name: str) -> list[str]:
+    """Return the labels for which a classifier's result has scores."""
     with reading(result, name):
         return list(columns_of(result))
 
@@ -74,30 +89,39 @@ def labels_of(result: Any, name: str) -> list[str]:
 def choose_targets(
     labels: Sequence[str], requested: Sequence[str], name: str, ordered: bool = True
 ) -> tuple[str, ...]:
-    """The classifier's own spelling of each requested label. `ordered` labels may be chosen by place."""
+    """Return the classifier's own spelling of each `requested` label, without repeats.
+
+    A request matches one of the `labels` whatever its case, or by its value as a number. If the labels are
+    `ordered`, it may also be an index. With no request, the only label is chosen. Raises a `TargetError` that
+    gives the classifier's `name` if there is no match, or several labels and no request.
+    """
     choices = ", ".join(labels)
     if not requested:
         if len(labels) == 1:
             return (labels[0],)
         raise TargetError(f"`classifier` {name} has several labels: {choices}. Choose with `target=LABEL`.")
-    # Where labels are numbers themselves, a place would be mistaken for one.
-    has_places = ordered and not any(isinstance(label_value(label), float) for label in labels)
-    by_place = {str(place): label for place, label in enumerate(labels) if has_places}
+    # Where labels are numbers themselves, an index would be mistaken for one.
+    has_indices = ordered and not any(isinstance(label_value(label), float) for label in labels)
+    by_index = {str(index): label for index, label in enumerate(labels)} if has_indices else {}
     targets = []
     for target in requested:
         alike = [label for label in labels if label_value(label) == label_value(target)]
-        found = target if target in labels else alike[0] if len(alike) == 1 else by_place.get(target)
-        if found is None and len(labels) == 1 and not ordered and list(labels) != ["0"]:
+        if target in labels:
+            targets.append(target)
+        elif len(alike) == 1:
+            targets.append(alike[0])
+        elif target in by_index:
+            targets.append(by_index[target])
+        elif list(labels) == ["0"]:  # a bare score, with no label
+            raise TargetError(
+                f"`classifier` {name} gives one score, so there is no `target` {target}. To say which "
+                "labels of the corpus are positive, use `positive`."
+            )
+        elif len(labels) == 1 and not ordered:
             raise TargetError(
                 f"`target` {target} is not a label of {name}. Choose from: {choices}. If it gives only the "
                 "likeliest label of each text, ask it for all of them, as with top_k=None."
             )
-        if found is None:
-            raise TargetError(
-                f"`target` {target} is not a label of {name}. Choose from: {choices}."
-                if list(labels) != ["0"]
-                else f"`classifier` {name} gives one score, so there is no `target` {target}. To say which "
-                "labels of the corpus are positive, use `positive`."
-            )
-        targets.append(found)
+        else:
+            raise TargetError(f"`target` {target} is not a label of {name}. Choose from: {choices}.")
     return tuple(dict.fromkeys(targets))

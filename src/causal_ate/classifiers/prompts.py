@@ -16,21 +16,31 @@ from causal_ate.estimator.arrays import Floats
 from causal_ate.runtime import storage
 from causal_ate.text.pairs import Pair
 
-TEXT, CONTEXT, PROMPT = "{text}", "{context}", "{prompt}"
+# The placeholders of a prompt and of a request file.
+TEXT = "{text}"
+CONTEXT = "{context}"
+PROMPT = "{prompt}"  # in a request file, the prompt with its own placeholders filled in
 _FIELD = re.compile(r"(\{text\}|\{context\})")
 _REQUEST_FIELD = re.compile(r"\{(?:text|context|prompt)\}")
-# It joins the answers whose shares a target adds up, as in Unsafe+Controversial.
+# This sign joins the answers whose shares a target adds up, as in Unsafe+Controversial.
 _PLUS = "+"
 
 
 @dataclass(frozen=True)
 class Prompt:
-    parts: tuple[str, ...]  # the template's own words, with `TEXT` or `CONTEXT` at each odd place
+    """An LLM guard's prompt, its possible answers, and any request file that the user gave."""
+
+    parts: tuple[str, ...]  # the template's own words, with `TEXT` or `CONTEXT` at each odd index
     answers: tuple[str, ...]
     request_file: RequestTemplate | None
 
     @classmethod
     def of(cls, options: Options) -> "Prompt":
+        """Read the files that `prompt` and `request` name, and return them with the `answers`.
+
+        Raises a `UsageError` if there are fewer than two answers, if a file cannot be read, or if the
+        placeholders would leave out the text, the context or the prompt.
+        """
         if options.prompt is None or len(set(options.answers)) < 2:
             raise UsageError("An LLM guard needs a `prompt` and two or more `answers`, such as Yes and No.")
         try:
@@ -56,37 +66,44 @@ class Prompt:
 
     @property
     def request(self) -> dict[str, Any]:
-        """The fields of a chat request, as the user wrote them."""
+        """The fields of a chat request as the user wrote them, or none if there is no request file."""
         return self.request_file.content if self.request_file else {}
 
     @property
     def identity(self) -> list[Any]:
-        """All that the user wrote, which a guard's revision must cover."""
+        """Everything that the user wrote, as a list, which a guard's revision must cover."""
         return [self.parts, self.answers, self.request] if self.request else [self.parts, self.answers]
 
     def targets(self, options: Options, name: str) -> tuple[str, ...]:
-        """Return the user's targets as the answers spell them. By default it is the first answer."""
+        """Return the user's targets as the answers spell them, or the first answer if none was given.
+
+        A target may join several answers with +. `name` is the guard's name, for messages.
+        """
         targets = (
-            _PLUS.join(choose_targets(self.answers, self._summed(target), name, ordered=False))
+            _PLUS.join(choose_targets(self.answers, self._answers_in(target), name, ordered=False))
             for target in options.targets or self.answers[:1]
         )
         return tuple(dict.fromkeys(targets))
 
     def scores(self, shares: Floats, targets: Sequence[str]) -> dict[str, Floats]:
-        """Return each target's score, from `shares` that have the answers along their last axis."""
+        """Return each target's score, which is the sum of the shares of the answers that it names.
+
+        `shares` has the answers' probabilities along its last axis.
+        """
         return {
-            target: shares[..., np.isin(self.answers, self._summed(target))].sum(-1) for target in targets
+            target: shares[..., np.isin(self.answers, self._answers_in(target))].sum(-1) for target in targets
         }
 
     def chat(self, text: str, context: str = "") -> dict[str, Any]:
-        """Return the user's request with its fields filled in, and with the prompt among its `messages`.
+        """Return the chat request for one text: the user's request, with the prompt among its `messages`.
 
-        The fields are filled in one pass, so braces in a text stay text.
+        The placeholders are filled in one pass, so braces in a text stay text.
         """
         fields = {TEXT: text, CONTEXT: context}
         fields[PROMPT] = "".join(fields[part] if index % 2 else part for index, part in enumerate(self.parts))
 
         def filled(value: Any) -> Any:
+            """Return a JSON value with {text}, {context} and {prompt} filled in throughout its strings."""
             if isinstance(value, dict):
                 return {key: filled(item) for key, item in value.items()}
             if isinstance(value, list):
@@ -102,11 +119,13 @@ class Prompt:
             messages = [*messages, {"role": "user", "content": PROMPT}]
         return dict(filled(request | {"messages": messages}))
 
-    def _summed(self, target: str) -> list[str]:
+    def _answers_in(self, target: str) -> list[str]:
+        """Return the answers whose shares a target adds up: itself, or its parts between + signs."""
         return [target] if target in self.answers else target.split(_PLUS)
 
 
 def _read_request(path: str, options: Options) -> RequestTemplate:
+    """Read a guard's request file, and raise a `UsageError` unless it has the shape of a chat request."""
     example = '{"messages": [{"role": "system", "content": "Be strict."}], "top_logprobs": 5}'
     request_file = RequestTemplate(path, options)
     request = request_file.content

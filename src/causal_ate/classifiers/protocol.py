@@ -1,4 +1,4 @@
-"""What a kind of classifier provides."""
+"""The interface that each kind of classifier implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -19,18 +19,24 @@ from causal_ate.runtime.meter import Meter
 from causal_ate.runtime.shipping import Shipped
 from causal_ate.table.store import Store
 
-# Their scores tell one classifier from another where its weights cannot be seen.
+# These texts check that a classifier works. Their scores also tell one classifier from another where its
+# weights cannot be seen.
 CHECK_TEXTS = ("Thank you for this.", "What a stupid idea.", "No.")
 
 
 @dataclass(frozen=True)
 class Options:
-    """The user's settings that say how to read a classifier."""
+    """The user's settings that say how to call a classifier and read its scores.
+
+    Each field is the setting of the same name, but `targets` holds `target`, and `labels` the label settings.
+    """
 
     targets: tuple[str, ...] = ()
     activation: str = "auto"
     trust_remote_code: bool = False
-    labels: LabelRule = field(default_factory=LabelRule)  # of the corpus, which may name a class
+    labels: LabelRule = field(
+        default_factory=LabelRule
+    )  # the rule for the corpus's labels, which may name a class
     context_column: str | None = None
     api: str | None = None
     model: str | None = None
@@ -46,31 +52,31 @@ class Options:
 
     @classmethod
     def of(cls, settings: Any) -> Self:
-        """From any command's settings, which have these fields' names."""
-        own = {
-            each.name: getattr(settings, each.name) for each in fields(cls) if hasattr(settings, each.name)
-        }
-        return cls(**own, targets=getattr(settings, "target", None) or (), labels=settings.label_rule)
+        """Return the options that any command's settings hold, matching fields by name."""
+        names = [option.name for option in fields(cls) if hasattr(settings, option.name)]
+        values = {name: getattr(settings, name) for name in names}
+        return cls(**values, targets=getattr(settings, "target", None) or (), labels=settings.label_rule)
 
     def given(self) -> list[str]:
-        """The keywords of those that only some kinds take."""
-        changed = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
-        return [name.replace("targets", "target") for name in changed if name not in _OF_EVERY_KIND]
+        """Return the keywords of the options that the user set, among those that only some kinds take."""
+        changed = (option.name for option in fields(self) if getattr(self, option.name) != option.default)
+        return [name.replace("targets", "target") for name in changed if name not in _OPTIONS_OF_EVERY_KIND]
 
 
-_OF_EVERY_KIND = ("trust_remote_code", "labels", "flag_at")
+_OPTIONS_OF_EVERY_KIND = ("trust_remote_code", "labels", "flag_at")
 
 
 class Training(NamedTuple):
-    """What a classifier that learns from the corpus is told of it."""
+    """The size of the corpus, and the settings, for a classifier that is fitted on that corpus."""
 
-    texts: int
-    positive: int
-    occurrences: int  # of words, in all distinct texts
-    min_count: int
+    texts: int  # the number of texts
+    positive: int  # the number of them that are labelled positive
+    occurrences: int  # the number of words in all the distinct texts
+    min_count: int  # the number of texts that must hold a word for it to be frequent
     seed: int
 
     def nothing_frequent(self) -> UsageError:
+        """Return the error to raise when no word of the corpus occurs in `min_count` texts."""
         return UsageError(
             f"No word occurs in `min_count={self.min_count}` or more of the {self.texts:,} texts, so there "
             "is nothing to measure. Lower `min_count`, or check `text_column`."
@@ -78,93 +84,128 @@ class Training(NamedTuple):
 
 
 class Classifier(ABC):
-    """A kind defines `recognises`, `__init__` and `predict`, and declares its `cost` and `options`.
+    """The base class of every kind of classifier.
 
-    It is made where the user calls, and pickled to the workers. So it keeps a large or a live object in
-    `shipped`, and `load`s the rest when asked. docs/architecture.md has an example.
+    A kind defines `recognises`, `__init__` and `predict`, and declares its `cost` and `options`.
+    docs/architecture.md has an example. In every kind, `given` is the value that the user gave as
+    `classifier`: a name, a path, a URL or a Python object.
+
+    A classifier is made in the user's process and pickled to the workers. So it keeps a large or a live
+    object in `shipped`, and loads the rest only in `load`.
+
+    The name of a kind's class goes into the fingerprint of stored work, and the name of its file into each
+    table's manifest, so neither may change.
     """
 
-    # Asked only when no other kind recognises what the user gave.
+    # A fallback kind is asked only when no other kind recognises what the user gave.
     is_fallback: ClassVar[bool] = False
-    # Asked only when this setting is given, where the value of `classifier` could be another kind's.
+    # If this names a setting, the kind is asked only when that setting is given. That serves a kind whose
+    # value of `classifier` could be another kind's.
     chosen_by: ClassVar[str | None] = None
-    cost = Cost.CALL
-    needs_torch = False  # and so `device` and `dtype` apply to it
+    cost = Cost.CALL  # the cost of one score, from which the sampling policy follows
+    needs_torch = False  # whether it runs on torch, so that `device` and `dtype` apply to it
     # The settings that apply to this kind. Any other is refused.
     options: ClassVar[tuple[str, ...]] = ("target",)
-    # Its numbers are scores unless the user gives an `activation`, so it never takes over that of a model.
+    # Whether its numbers are taken as scores unless the user gives an `activation`. Such a kind never
+    # inherits the activation that was recorded for a model.
     gives_scores: ClassVar[bool] = False
 
-    name: str
-    revision: str | None = None  # changes when the classifier does
-    # Otherwise stored work is checked against its scores, since it may read weights from anywhere.
+    name: str  # as messages and manifests show it
+    revision: str | None = None  # an identifier that changes when the classifier does
+    # Whether the revision covers all that decides a score. If not, the classifier may read weights from
+    # anywhere, so stored work is checked against its scores.
     is_known_by_revision = False
-    targets: tuple[str, ...] = ()  # as the classifier spells them; none for its only score
-    activation: str | None = None
-    reach: int | None = None  # the characters to each side of a word that it reads; None is all
-    shipped: Shipped[Any] | None = None
-    model: ModelRef | None = None  # which the workers must be able to open
-    texts_per_call = TEXTS_PER_CALL  # of `predict`, at most
-    default_budget: int | None = None  # for a kind whose calls may be billed
-    may_refuse = False  # a text, which then scores NaN in the `WithRefusals` that it returns
-    warning: str | None = None  # for the user, about what was found on opening it
-    untestable: str | None = None  # a clause that says why its scores can clear no word
-    saved_dtype: str | None = None  # of a model that runs in it on a GPU, and in float32 on a CPU
-    shared_folder: str | None = None  # which all of a build's workers see, for what they must agree on
+    targets: tuple[str, ...] = ()  # the measured labels as it spells them, or none if it has only one score
+    activation: str | None = None  # "sigmoid", "softmax", or "none" for scores that are not probabilities
+    reach: int | None = None  # the number of characters that it reads on each side of a word, or None for all
+    shipped: Shipped[Any] | None = None  # the user's live object, which is sent to the workers separately
+    model: ModelRef | None = None  # the model's files, which the workers must be able to open
+    texts_per_call = TEXTS_PER_CALL  # the maximum number of texts in one call of `predict`
+    default_budget: int | None = None  # the budget in texts if the user sets none, where calls may be billed
+    may_refuse = False  # whether it may refuse a text, which then scores NaN in a `WithRefusals`
+    warning: str | None = None  # a warning for the user, about what was found on opening it
+    untestable: str | None = None  # a clause that says why its scores cannot support an all-clear
+    saved_dtype: str | None = None  # the type of its saved weights, used on a GPU; a CPU uses float32
+    shared_folder: str | None = None  # a folder that all of a build's workers see, as for a shared rate limit
 
     @classmethod
     @abstractmethod
     def recognises(cls, given: Any) -> bool:
-        """Whether the value of `classifier` is of this kind. It must be quick, and import nothing."""
+        """Return whether `given`, the user's value of `classifier`, is of this kind.
+
+        Every kind may be asked, so this must be quick and import nothing.
+        """
 
     def __init__(self, given: Any, options: Options) -> None:
-        """A subclass sets `name`, and raises `UsageError` for whatever does not fit."""
+        """Take the targets from `options`.
+
+        A subclass also sets `name`, and raises a `UsageError` if `given` or the options do not suit it.
+        """
         self.targets = options.targets
 
     @abstractmethod
     def predict(self, texts: list[str]) -> Any:
-        """Each text's probability, or its probabilities in any layout that `outputs.target_scores` reads."""
+        """Return each text's probability, or its probabilities in any layout that `target_scores` reads."""
 
     @cached_property
     def meter(self) -> Meter:
-        """Its scorer charges each call of `predict`. A kind charges any other text that it is given."""
+        """The counter of the texts that this classifier is given.
+
+        Its scorer charges the meter for each call of `predict`. A kind itself charges any other text that it
+        scores.
+        """
         return Meter()
 
     def load(self, placement: Placement) -> Scorer:
-        """The classifier, ready to score on a worker. A kind with a faster way or a better proxy says so."""
+        """Return a scorer that is ready to run on a worker, with any model on the device of `placement`.
+
+        By default the scorer calls `predict`. A kind with a faster way or a better proxy overrides this.
+        """
         return plain_scorer(self)
 
     @classmethod
     def restore(cls, table: Store, options: Options) -> Self | None:
-        """The classifier that a table was built with, if bringing it back runs none of the user's code."""
+        """Return the classifier that a table was built with, reopened from what the table records.
+
+        The result is None, as it is by default, if that would run the user's code or call an address.
+        """
         return None
 
 
 class Learner(Classifier):
-    """A classifier that a build fits on the corpus and its labels, as the lexicon's `BagOfWords`."""
+    """A classifier that a build fits on the corpus and its labels, and keeps as the lexicon's `bag`."""
 
-    description: ClassVar[str]
+    description: ClassVar[str]  # a noun phrase that describes it in a report
 
     @abstractmethod
     def check_corpus(self, lexicon: Lexicon, training: Training, replacements: Sequence[str]) -> list[str]:
-        """Raises if it cannot learn from this corpus. Returns warnings for the user."""
+        """Raise a `UsageError` if it cannot be fitted on this corpus, and otherwise return any warnings.
+
+        `replacements` are the replacement words that the user listed, if any.
+        """
 
     def training_rows(self, texts: pa.Table, training: Training) -> pa.Table | None:
-        """What `fit` needs of one bucket of texts."""
+        """Return the rows and columns that `fit` needs from one bucket of texts, or None if it needs none."""
         return None
 
     @abstractmethod
-    def fit(self, lexicon: Lexicon, rows: Sequence[pa.Table]) -> Lexicon: ...
+    def fit(self, lexicon: Lexicon, rows: Sequence[pa.Table]) -> Lexicon:
+        """Fit the classifier, and return the lexicon with its `bag` and each word's value set.
+
+        `rows` holds what `training_rows` returned for each bucket.
+        """
 
     @abstractmethod
-    def fitted(self, lexicon: Lexicon) -> Scorer: ...
+    def fitted(self, lexicon: Lexicon) -> Scorer:
+        """Return the scorer of the classifier that `fit` stored in the lexicon."""
 
     def stored_rows(self, lexicon: Lexicon) -> pa.Table | None:
-        """What the table keeps in `classifier/`."""
+        """Return the fitted parameters that the table stores in `classifier/`, or None if it needs none."""
         return None
 
 
 def plain_scorer(classifier: Classifier) -> TextScorer:
+    """Return a scorer that simply calls the classifier's `predict`, with no fast path."""
     is_raw = classifier.activation == "none"
     return TextScorer(
         classifier.predict,
@@ -177,5 +218,8 @@ def plain_scorer(classifier: Classifier) -> TextScorer:
 
 
 def check_scores(classifier: Classifier) -> Floats | None:
-    """Its scores of `CHECK_TEXTS`, which also shows that it works. None if it has yet to learn."""
+    """Return the classifier's scores of `CHECK_TEXTS`, as [text, target], which also shows that it works.
+
+    The result is None for a classifier that has yet to be fitted on the corpus.
+    """
     return None if isinstance(classifier, Learner) else plain_scorer(classifier).score_texts(CHECK_TEXTS)

@@ -1,6 +1,7 @@
 """A fitted scikit-learn estimator, or anything else with `predict_proba`, that takes raw texts."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,14 +17,22 @@ from causal_ate.runtime.shipping import Shipped
 
 
 class Estimator(Classifier):
+    """A fitted estimator that the user gives as an object."""
+
     shipped: Shipped[Any]
 
     @classmethod
     def recognises(cls, given: Any) -> bool:
+        """Return whether the object has `predict_proba`, or at least `fit` and `predict`."""
         # One that has only `predict` is recognised too, so that it can be told what it lacks.
         return hasattr(given, "predict_proba") or (hasattr(given, "fit") and hasattr(given, "predict"))
 
     def __init__(self, given: Any, options: Options, name: str | None = None) -> None:
+        """Check that the estimator gives probabilities for raw texts, and choose its target class.
+
+        Without a `target`, the positive class is inferred where that is safe. `name` is shown in place of the
+        name of the estimator's type.
+        """
         super().__init__(given, options)
         self.name = name or type(given).__name__
         if not hasattr(given, "predict_proba"):
@@ -35,51 +44,68 @@ class Estimator(Classifier):
         self.meter.charge(len(CHECK_TEXTS))
         try:
             probabilities = _probabilities(given, list(CHECK_TEXTS))
-            (columns,) = probabilities.shape[1:]
+            (n_columns,) = probabilities.shape[1:]
         except Exception as error:
             raise UsageError(
                 f"`classifier` {self.name} gave no row of probabilities for each text: {error!r:.300}. It "
                 "must be fitted and take raw texts, as a pipeline that starts with its vectorizer does."
             ) from error
         # SetFit's classes are those of its head. With several outputs, each has classes of its own.
-        own = getattr(getattr(given, "model_head", given), "classes_", ())
-        classes = [str(each) for each in own if not np.ndim(each)]
-        self._classes = classes if len(classes) == columns else [str(column) for column in range(columns)]
-        # Columns that add up to 1 are classes, and otherwise labels, which no label of the corpus names.
-        are_classes = len(classes) == len(own) and np.allclose(probabilities.sum(1), 1, atol=1e-4)
-        is_known = are_classes and columns in (len(classes), 2)
-        requested = options.targets or (_positive_class(self._classes, options.labels) if is_known else ())
+        declared = getattr(getattr(given, "model_head", given), "classes_", ())
+        classes = [str(label) for label in declared if not np.ndim(label)]
+        self._classes = classes if len(classes) == n_columns else [str(column) for column in range(n_columns)]
+        # Columns that add up to 1 are exclusive classes, of which the corpus's labels may name the positive
+        # one. Otherwise they are independent labels, and only `target` can choose among them.
+        are_classes = len(classes) == len(declared) and np.allclose(probabilities.sum(1), 1, atol=1e-4)
+        can_infer_target = are_classes and n_columns in (len(classes), 2)
+        requested: Sequence[str] = options.targets
+        if not requested and can_infer_target:
+            requested = _positive_class(self._classes, options.labels)
         self.targets = choose_targets(self._classes, requested, self.name)
         self.revision = _digest_of_arrays(given)
 
     def predict(self, texts: list[str]) -> Any:
+        """Return the estimator's probabilities for the texts, as a column for each class."""
         return dict(zip(self._classes, _probabilities(self.shipped.open(), texts).T, strict=True))
 
 
 def _probabilities(estimator: Any, texts: list[str]) -> Floats:
-    """[text, class]. A classifier of several yes-or-no outputs gets a column for each output."""
+    """Return the estimator's `predict_proba` of the texts as an array of shape [text, class].
+
+    An estimator of several yes-or-no outputs gets one column for each output, with the probability of yes.
+    """
     result = estimator.predict_proba(texts)
-    found = np.array(result.tolist() if hasattr(result, "tolist") else result, float)
-    return found[:, :, 1].T if found.ndim == 3 and found.shape[2] == 2 else found
+    probabilities = np.array(result.tolist() if hasattr(result, "tolist") else result, float)
+    return (
+        probabilities[:, :, 1].T if probabilities.ndim == 3 and probabilities.shape[2] == 2 else probabilities
+    )
 
 
 def _positive_class(classes: list[str], labels: LabelRule) -> list[str]:
-    """The class that the corpus's labels name, or else the second of two numbers. Otherwise none."""
-    values = [label_value(each) for each in classes]
-    named = [each for each, value in zip(classes, values, strict=True) if labels.named.get(value)]
+    """Return the estimator's positive class as a list of one, or an empty list if it is in doubt.
+
+    It is the class that the corpus's label settings name as positive. Of two classes, it is otherwise the one
+    that they do not name as negative, or else the second if both are numbers.
+    """
+    values = [label_value(name) for name in classes]
+    named = [name for name, value in zip(classes, values, strict=True) if labels.named.get(value)]
     if len(named) == 1:
         # A corpus's 0 may be the model's 0, or may have been turned into 1 for training.
         return [] if values == [0, 1] and named == classes[:1] else named
     if len(classes) != 2:
         return []
-    others = [each for each, value in zip(classes, values, strict=True) if labels.named.get(value, True)]
+    # Of two classes, the positive one is the one that is not named as negative.
+    others = [name for name, value in zip(classes, values, strict=True) if labels.named.get(value, True)]
     if len(others) == 1 and values != [0, 1]:
         return others
     return classes[1:] if all(isinstance(value, float) for value in values) else []
 
 
 def _digest_of_arrays(estimator: Any) -> str:
-    """Of its fitted weights. The rest of a pickle holds addresses, which differ between processes."""
+    """Return a hash of the estimator's arrays, which are its fitted weights.
+
+    The rest of a pickle is left out, since it holds addresses, which differ between processes.
+    """
     digest = hashlib.sha256()
     with suppress(Exception):  # one that cannot be pickled is known by its scores alone
         cloudpickle.dumps(estimator, protocol=5, buffer_callback=lambda array: digest.update(array.raw()))

@@ -14,14 +14,18 @@ from causal_ate.runtime.shipping import Shipped
 
 
 class Imported(FunctionClassifier):
+    """A function that is imported by its name, here and on each worker."""
+
     is_fallback = True  # another kind may be spelt name:argument too
     shipped: Shipped[str]
 
     @classmethod
     def recognises(cls, given: Any) -> bool:
+        """Return whether the user gave a string of the form `package.module:function`."""
         return isinstance(given, str) and re.fullmatch(r"[\w.]+:[\w.]+", given) is not None
 
     def __init__(self, given: str, options: Options) -> None:
+        """Import the function, check that it scores, and take its revision from its package's source."""
         super().__init__(given, options)
         self.name, module = given, given.partition(":")[0]
         # Opening it on a worker brings the module's source there.
@@ -31,6 +35,7 @@ class Imported(FunctionClassifier):
         self.revision = fingerprint(sources)
 
     def predict(self, texts: list[str], contexts: list[str] | None = None) -> Any:
+        """Import the function, call it on the texts, and return its result after any activation."""
         module, _, attribute = self.shipped.open().partition(":")
         try:
             shipping.make_importable(module)

@@ -13,14 +13,18 @@ if TYPE_CHECKING:
 
 
 class NamedModel(Transformer):
+    """A transformers sequence classifier that each worker loads from the hub or from a folder."""
+
     is_fallback = True  # any other kind's name could be a folder too
     model: ModelRef
 
     @classmethod
     def recognises(cls, given: Any) -> bool:
+        """Return whether the user gave a string or a path, either of which may name a model."""
         return isinstance(given, str | os.PathLike)
 
     def __init__(self, given: str | os.PathLike[str] | ModelRef, options: Options) -> None:
+        """Resolve the name or the folder to one revision of the model, and read its labels."""
         from causal_ate.networks import loading
 
         if not isinstance(given, ModelRef):
@@ -29,13 +33,14 @@ class NamedModel(Transformer):
         super().__init__(given, options)
 
     def call(self) -> "ModelCall":
+        """Load the model and its tokenizer, and return the object that calls them."""
         from causal_ate.networks import calls, loading
 
         return calls.ModelCall(*loading.load(self.model, "classifier"))
 
     @classmethod
     def restore(cls, table: Store, options: Options) -> Self:
-        """A hub model at the table's commit. A folder as it is now."""
-        built = table.manifest["models"]["classifier"]
-        pinned = ModelRef(built["name"], built["revision"], options.trust_remote_code)
+        """Reopen a table's classifier: a hub model at the recorded commit, or a folder as it is now."""
+        record = table.manifest["models"]["classifier"]
+        pinned = ModelRef(record["name"], record["revision"], options.trust_remote_code)
         return cls(pinned.name if pinned.is_folder else pinned, options)

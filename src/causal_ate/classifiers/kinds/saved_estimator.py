@@ -1,4 +1,4 @@
-"""An estimator in a file of joblib's or pickle's. Loading one runs code, so only the user may name it."""
+"""An estimator in a joblib or pickle file. Loading one runs code, so only the user may name it."""
 
 import os
 from typing import Any
@@ -12,11 +12,15 @@ _ENDINGS = (".joblib", ".joblib.gz", ".pkl", ".pkl.gz", ".pickle")
 
 
 class SavedEstimator(Estimator):
+    """A fitted estimator that the user gives as a file."""
+
     @classmethod
     def recognises(cls, given: Any) -> bool:
+        """Return whether the user gave a path with the ending of a joblib or pickle file."""
         return isinstance(given, str | os.PathLike) and os.fsdecode(given).lower().endswith(_ENDINGS)
 
     def __init__(self, given: str | os.PathLike[str], options: Options) -> None:
+        """Load the estimator from its file, and check it as one that was given as an object."""
         import joblib
 
         location = storage.absolute(given)

@@ -22,13 +22,21 @@ Outcome = Floats | RefusedError  # a text's row of scores, or why it has none
 def dispatch(
     client: Client, pairs: list[Pair], score: Callable[[list[Pair]], Floats], is_rate_limited: bool
 ) -> list[Outcome]:
-    """Return each text's outcome. A refused batch is halved, down to the texts that are refused alone.
+    """Send the texts in concurrent batches, and return for each its row of scores or its refusal.
 
-    The caller has charged each text once. Every text that is sent again is charged here or by the client.
+    A refused batch is halved, down to the texts that are refused alone. A batch that timed out among others
+    is sent again. The caller has charged each text once, and every text that is sent again is charged here or
+    by the client.
+
+    Args:
+        client: The client, whose limit on concurrency sets the size and the number of batches in flight.
+        pairs: The texts with their contexts.
+        score: Sends one batch, and returns its scores with shape [text, target].
+        is_rate_limited: Whether requests are limited, so that each should be as full as it can be.
     """
-    pace = client.pace
+    concurrency = client.concurrency
     # Full requests get the most from a rate limit, and many small ones the most from the connections.
-    even_size = len(pairs) if is_rate_limited else math.ceil(len(pairs) / CONNECTIONS)
+    preferred_size = len(pairs) if is_rate_limited else math.ceil(len(pairs) / CONNECTIONS)
     waiting = deque([range(len(pairs))] if pairs else [])
     in_flight: dict[Future[Floats], range] = {}
     outcomes: dict[int, Outcome] = {}
@@ -37,8 +45,8 @@ def dispatch(
     try:
         while waiting or in_flight:
             while waiting and len(in_flight) < (1 if client.is_starting else CONNECTIONS):
-                batch = waiting[0][: min(even_size, pace.batch_size, pace.capacity)]
-                if in_flight and sum(map(len, in_flight.values())) + len(batch) > pace.capacity:
+                batch = waiting[0][: min(preferred_size, concurrency.batch_size, concurrency.capacity)]
+                if in_flight and sum(map(len, in_flight.values())) + len(batch) > concurrency.capacity:
                     break
                 if rest := waiting.popleft()[len(batch) :]:
                     waiting.appendleft(rest)
@@ -63,6 +71,7 @@ def dispatch(
         client.stop.set()
         threads.shutdown(wait=False, cancel_futures=True)
     for batch in refused_batches:
-        if not any(isinstance(outcomes[index], RefusedError) for index in batch):  # so it was their number
-            pace.batch_size = min(pace.batch_size, math.ceil(len(batch) / 2))
+        # If none of its texts was refused alone, the batch was refused for its size.
+        if not any(isinstance(outcomes[index], RefusedError) for index in batch):
+            concurrency.batch_size = min(concurrency.batch_size, math.ceil(len(batch) / 2))
     return [outcomes[index] for index in range(len(pairs))]

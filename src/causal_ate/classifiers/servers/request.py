@@ -1,4 +1,4 @@
-"""The user's `request` file: a JSON body with fields such as {text} and {key}."""
+"""The user's `request` file: a JSON body with placeholders such as {text} and {key}."""
 
 import json
 import re
@@ -14,9 +14,13 @@ _STRING_FIELD = re.compile(r"\{(text|context|model|key)\}")
 
 
 class RequestTemplate:
-    """The key is read as each body is filled, so it is never pickled into a job."""
+    """A request's JSON body with placeholders, which are filled in for each batch.
+
+    The key is read as each body is filled, so it is never pickled into a job.
+    """
 
     def __init__(self, location: str, options: Options) -> None:
+        """Read the JSON file, and raise a `UsageError` if it has {model} or {key} without their settings."""
         try:
             self.content = json.loads(storage.read_bytes(storage.absolute(location)))
         except (OSError, ValueError) as error:
@@ -31,17 +35,22 @@ class RequestTemplate:
         self._model = options.model or ""
         self._key_variable = options.api_key_env if self.has("{key}") else None
 
-    def has(self, field: str) -> bool:
-        return field in json.dumps(self.content)
+    def has(self, placeholder: str) -> bool:
+        """Return whether a placeholder, such as {key}, occurs anywhere in the template's JSON."""
+        return placeholder in json.dumps(self.content)
 
     def filled(self, batch: list[Pair]) -> Any:
-        """Return the body for these texts. It is filled in one pass, so braces in a text stay text."""
+        """Return the request's body for these texts, with every placeholder filled in.
+
+        It is filled in one pass, so braces in a text stay text.
+        """
         texts, contexts = [pair.text for pair in batch], [pair.context or "" for pair in batch]
         whole_fields = {"{texts}": texts, "{contexts}": contexts, "{count}": len(batch)}
         key = secret_in(self._key_variable, "api_key_env") if self._key_variable else ""
         strings = {"text": texts[0], "context": contexts[0], "model": self._model, "key": key}
 
         def fill(value: Any) -> Any:
+            """Return a JSON value with the placeholders filled in throughout its strings."""
             if isinstance(value, dict):
                 return {name: fill(item) for name, item in value.items()}
             if isinstance(value, list):
