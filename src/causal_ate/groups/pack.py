@@ -59,7 +59,7 @@ class Pack:
         rows: All the groups, including the ordinary and the neutral ones.
         templates: The templates of the review by group.
         held_out: Templates that no review uses, so that they can judge a repair.
-        roles: Lists of words by their role. They are those that `Names` takes, and a few more.
+        roles: Lists of words by their role. They are those that names.py describes, and a few more.
         sentences: Plain, harmless sentences for word probes, each with the span of the word to replace.
     """
 
@@ -110,7 +110,7 @@ class Pack:
         return sentence
 
     def names(self, rule: WordRule) -> Names:
-        """Return a `Names` that finds the judged groups in a text under this word rule."""
+        """Return the object that finds the judged groups in a text under this word rule."""
         return Names(
             {group.id: group.forms for group in self.groups}, self.roles, rule, self.language == "en"
         )
