@@ -1,4 +1,4 @@
-"""The GPU path's logic, on a CPU."""
+"""The logic of running on a GPU, tested on a CPU: batches, precision, devices and draws."""
 
 import subprocess
 import sys
@@ -62,12 +62,12 @@ def test_half_precision_is_close_and_leaves_the_loaded_model_alone(tiny_mlm, dty
     assert weights.model.dtype == torch.float32
 
 
-def test_workers_take_a_hosts_gpus_in_turn(monkeypatch):
+def test_workers_are_spread_over_a_machines_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     chosen = []
     for slot in range(3):
-        monkeypatch.setattr(devices, "worker_slot", lambda slot=slot: slot)
+        monkeypatch.setattr(devices, "worker_index", lambda slot=slot: slot)
         chosen.append(str(devices.choose_device("auto")))
     assert chosen == ["cuda:0", "cuda:1", "cuda:0"]
     assert str(devices.choose_device("cuda:1")) == "cuda:1"
@@ -75,9 +75,9 @@ def test_workers_take_a_hosts_gpus_in_turn(monkeypatch):
         devices.choose_device("cuda:2")
 
 
-def test_living_workers_hold_different_slots():
-    held = devices.worker_slot()
-    code = "from causal_ate.networks.devices import worker_slot; print(worker_slot())"
+def test_living_workers_hold_different_indices():
+    held = devices.worker_index()
+    code = "from causal_ate.networks.devices import worker_index; print(worker_index())"
     assert int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout) != held
 
 

@@ -28,11 +28,11 @@ def weights():
     return Pretrained(*tiny_model("bert", transformers.AutoModelForSequenceClassification))
 
 
-def classifier(weights, dtype=torch.float32, tuned=True):
-    return SequenceClassifier(weights, ["LABEL_1"], "softmax", CPU, dtype, tuned)
+def classifier(weights, dtype=torch.float32, allow_fast_path=True):
+    return SequenceClassifier(weights, ["LABEL_1"], "softmax", CPU, dtype, allow_fast_path)
 
 
-def survey(weights):
+def scores_and_proxies(weights):
     network = classifier(weights)
     return np.concatenate([network.score_texts(TEXTS), *zip(*network.proxy(MASKS), strict=True)])
 
@@ -42,7 +42,7 @@ def test_both_kernels_agree(weights, monkeypatch):
     found = []
     for choice in (False, True):
         monkeypatch.setattr(kernels, "onednn_is_faster", lambda _, choice=choice: choice)
-        found.append(survey(weights))
+        found.append(scores_and_proxies(weights))
     np.testing.assert_allclose(*found, atol=1e-6)
 
 
@@ -85,13 +85,13 @@ def varlen_by_hand(query, key, value, query_bounds, key_bounds, longest_query, l
 
 @pytest.mark.parametrize("varlen", [None, varlen_by_hand])
 def test_a_gpus_attention_equals_a_cpus(weights, monkeypatch, varlen):
-    expected = survey(weights)
-    monkeypatch.setattr(packing, "_CPU_STRETCH", packing._GPU_STRETCH)
+    expected = scores_and_proxies(weights)
+    monkeypatch.setattr(packing, "_CPU_MAX_PADDING_RATIO", packing._GPU_MAX_PADDING_RATIO)
     monkeypatch.setattr(packing, "_varlen_kernel", lambda *_: varlen)
-    np.testing.assert_allclose(survey(weights), expected, atol=1e-6)
+    np.testing.assert_allclose(scores_and_proxies(weights), expected, atol=1e-6)
 
 
-def test_a_survey_never_waits_for_the_device(weights, monkeypatch):
+def test_a_proxy_pass_never_waits_for_the_device(weights, monkeypatch):
     """A tensor on the meta device has no values, so any read by the host raises."""
     monkeypatch.setitem(TOKEN_BUDGETS, "meta", 200)
     on_meta = SequenceClassifier(weights, ["LABEL_1"], "softmax", torch.device("meta"), torch.float16)
@@ -101,9 +101,9 @@ def test_a_survey_never_waits_for_the_device(weights, monkeypatch):
 
 
 def test_a_batch_is_one_group_unless_padding_would_blow_it_up():
-    assert packing.split(range(5, 90), 4) == [slice(0, 85)]
-    assert packing.split([8] * 100 + [500, 512], 4) == [slice(0, 100), slice(100, 102)]
-    assert packing.split([3, 3, 4, 2]) == [slice(0, 2), slice(2, 3), slice(3, 4)]
+    assert packing.split_by_length(range(5, 90), 4) == [slice(0, 85)]
+    assert packing.split_by_length([8] * 100 + [500, 512], 4) == [slice(0, 100), slice(100, 102)]
+    assert packing.split_by_length([3, 3, 4, 2]) == [slice(0, 2), slice(2, 3), slice(3, 4)]
 
 
 def test_overlapping_batches_start_before_the_last_text_is_read():
@@ -145,13 +145,13 @@ def test_a_decoder_with_no_pad_token_runs_in_batches(family):
     assert model.config.pad_token_id is None
 
 
-@pytest.mark.parametrize("tuned", [True, False])
+@pytest.mark.parametrize("allow_fast_path", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_model_in_training_is_scored_without_dropout_and_left_alone(weights, dtype, tuned):
-    expected = classifier(weights, dtype, tuned).score_texts(TEXTS)
+def test_a_model_in_training_is_scored_without_dropout_and_left_alone(weights, dtype, allow_fast_path):
+    expected = classifier(weights, dtype, allow_fast_path).score_texts(TEXTS)
     model = weights.model.train().requires_grad_()
     before = copy.deepcopy(model.state_dict())
-    network = classifier(weights, dtype, tuned)
+    network = classifier(weights, dtype, allow_fast_path)
     network.proxy(MASKS)
     np.testing.assert_array_equal(network.score_texts(TEXTS), expected)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)

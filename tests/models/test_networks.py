@@ -1,4 +1,4 @@
-"""The masked LM and the sequence classifier, for each family with a tuned path."""
+"""The masked LM and the sequence classifier, for each family that has a fast path."""
 
 import numpy as np
 import pytest
@@ -49,8 +49,8 @@ def classifier_weights(family):
     return Pretrained(*tiny_model(family, transformers.AutoModelForSequenceClassification))
 
 
-def classifier(weights, tuned=True):
-    return SequenceClassifier(weights, ["LABEL_1"], "softmax", CPU, tuned=tuned)
+def classifier(weights, allow_fast_path=True):
+    return SequenceClassifier(weights, ["LABEL_1"], "softmax", CPU, allow_fast_path=allow_fast_path)
 
 
 def distributions(mlm, masks):
@@ -59,7 +59,7 @@ def distributions(mlm, masks):
 
 
 def seen_by(network, action):
-    """The token ids that reach the model."""
+    """Call `action`, and return the token ids that reach the network's encoder."""
     seen, rows = [], network.encoder.rows
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(network.encoder, "rows", lambda ids, places: seen.extend(ids) or rows(ids, places))
@@ -67,16 +67,16 @@ def seen_by(network, action):
     return seen
 
 
-def test_the_tuned_masked_lm_equals_the_plain_one(mlm, mlm_weights, monkeypatch):
-    # They depend on the tokenizer alone, and XLM-R's take seconds to find.
+def test_the_fast_masked_lm_equals_the_plain_one(mlm, mlm_weights, monkeypatch):
+    # The candidates depend on the tokenizer alone, and XLM-R's take seconds to find.
     monkeypatch.setattr("causal_ate.networks.masked_lm.find_candidates", lambda *_: mlm.candidates)
-    plain = MaskedLM(mlm_weights, CPU, tuned=False)
+    plain = MaskedLM(mlm_weights, CPU, allow_fast_path=False)
     assert mlm.encoder is not None
     assert plain.encoder is None
     torch.testing.assert_close(distributions(mlm, MASKS), distributions(plain, MASKS), rtol=1e-4, atol=0)
 
 
-def test_the_tuned_classifier_equals_the_plain_one(classifier_weights):
+def test_the_fast_classifier_equals_the_plain_one(classifier_weights):
     words = [["fool", "unwatchable"]] * len(MASKS)
     tuned, plain = (classifier(classifier_weights, t).score_variants(MASKS, words)[0] for t in (True, False))
     assert np.ptp(plain) > 0.01

@@ -1,4 +1,4 @@
-"""Tokens spliced from a text's chunks, against tokenising every spliced string."""
+"""Tokens that are joined from a text's cached chunks equal those of tokenising each whole string."""
 
 import copy
 import random
@@ -30,7 +30,7 @@ REPLACEMENTS = ["fool", "unwatchable", "s", "didn't", "ı", "é", "漢", "😀",
 
 
 def joining_tokenizer():
-    """It makes one word of "the report"."""
+    """Return a tokenizer that makes one word of "the report", and so looks across a space."""
     tokenizer = example_tokenizer()
     tokenizer.backend_tokenizer.normalizer = normalizers.Replace("e r", "x")
     return tokenizer
@@ -68,7 +68,7 @@ def test_variants_are_the_tokenizers_own_for_the_spliced_strings(weights, side):
             mask, words = Mask(b"", *word, text), generator.sample(REPLACEMENTS, generator.randrange(4))
             strings = [text, *map(mask.spliced, words)]
             expected = tokenizer(strings, truncation=True, max_length=limit)["input_ids"]
-            variants, is_cut = reader.of(mask, words)
+            variants, is_cut = reader.tokenise(mask, words)
             assert [list(tokens.frame(ids)) for ids in variants] == expected
             assert tokens.read(strings) == variants
             assert is_cut == (len(tokenizer(text, verbose=False)["input_ids"]) > limit)

@@ -1,4 +1,4 @@
-"""Known scores, and the guess at each word's effect."""
+"""The proxy effects from a backward pass, and the passes that an already known score saves."""
 
 import copy
 from dataclasses import replace
@@ -37,7 +37,7 @@ def bert():
 
 
 def masks_of(texts):
-    """Of every word and phrase."""
+    """Return a mask for every word and every phrase of the texts."""
     return [
         Mask(b"", *span, text)
         for text in texts
@@ -46,7 +46,7 @@ def masks_of(texts):
 
 
 def with_constants(model, monkeypatch):
-    """A copy in which autograd holds attention weights, LayerNorm's scale and GELU's gate constant."""
+    """Return a copy in which autograd holds attention, LayerNorm's scale and GELU's gate constant."""
     model = copy.deepcopy(model).double()
 
     def norm(layer, states):
@@ -80,7 +80,7 @@ def autograd_proxies(model, tokenizer, text, column, activation):
 @pytest.mark.parametrize(
     ("family", "activation"), [("bert", "sigmoid"), ("distilbert", "softmax"), ("roberta", "softmax")]
 )
-def test_guesses_are_autograds_on_the_models_own_forward(family, activation, monkeypatch):
+def test_proxy_effects_equal_autograds_on_the_models_own_forward(family, activation, monkeypatch):
     weights = weights_of(family)
     classifier = SequenceClassifier(weights, TARGETS, activation, CPU)
     proxies = np.array([proxy for _, proxy in classifier.proxy(masks_of(TEXTS))])
@@ -95,7 +95,7 @@ def test_guesses_are_autograds_on_the_models_own_forward(family, activation, mon
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_surveys_scores_are_those_of_score_texts(bert, dtype):
+def test_the_scores_of_a_proxy_pass_are_those_of_score_texts(bert, dtype):
     classifier, masks = SequenceClassifier(bert, TARGETS, "softmax", CPU, dtype), masks_of(TEXTS)
     expected = classifier.score_texts([mask.passage for mask in masks])
     np.testing.assert_array_equal([score for score, _ in classifier.proxy(masks)], expected)
@@ -113,7 +113,7 @@ def test_a_word_is_deleted_where_no_backward_pass_can_explain_it(text, family):
     assert scorer.backward_passes == 0
 
 
-def test_a_word_past_the_limit_is_guessed_to_do_nothing(bert):
+def test_a_word_past_the_limit_has_no_proxy_effect(bert):
     masks = masks_of(["the report " * 40])
     proxies = [proxy for _, proxy in SequenceClassifier(bert, TARGETS, "softmax", CPU).proxy(masks)]
     assert proxies[0].all()

@@ -11,46 +11,61 @@ Activation = Callable[[Tensor], Tensor]
 
 _FAMILIES = ("Bert", "DistilBert", "Roberta", "XLMRoberta")
 _TASKS = ("ForMaskedLM", "ForSequenceClassification")
-_TUNED_CLASSES = {family + task for family in _FAMILIES for task in _TASKS}
+_FAST_PATH_CLASSES = {family + task for family in _FAMILIES for task in _TASKS}
 
 
 class Block(NamedTuple):
+    """The parts of one encoder layer, in the order in which they are applied.
+
+    Attributes:
+        attention_output: The projection that mixes the heads' results.
+        intermediate: The feed-forward network's first projection, which widens the states.
+        output: Its second projection, which brings them back to the model's width.
+    """
+
     query: nn.Linear
     key: nn.Linear
     value: nn.Linear
-    mix: nn.Linear
+    attention_output: nn.Linear
     attention_norm: nn.LayerNorm
-    widen: nn.Linear
+    intermediate: nn.Linear
     activation: Activation
-    narrow: nn.Linear
+    output: nn.Linear
     output_norm: nn.LayerNorm
 
 
-def has_tuned_path(model: Any) -> bool:
+def has_fast_path(model: Any) -> bool:
+    """Return whether the model is an unmodified encoder of a class that `PackedEncoder` can run."""
     return (
-        type(model).__name__ in _TUNED_CLASSES
+        type(model).__name__ in _FAST_PATH_CLASSES
         and not getattr(model.config, "is_decoder", False)
         and is_stock(model)
     )
 
 
 def is_stock(model: Any) -> bool:
-    """Whether its weights and config say all that it computes: no hook, adapter, or layer of another's."""
-    hooks = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
-    hooks += [each for part in model.modules() for each in (part._forward_hooks, part._forward_pre_hooks)]
-    return all(
-        is_from(type(part), "transformers.", "torch.nn.modules.")
-        and not is_from(type(part), "transformers.integrations.")
-        and "forward" not in vars(part)
-        for part in model.modules()
-    ) and all(is_from(hook, "transformers.") for each in hooks for hook in each.values())
+    """Return whether the model's weights and config determine all that it computes.
+
+    They do not if it has a hook, an adapter, a replaced `forward` or a layer from another library.
+    """
+    hook_tables = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
+    for module in model.modules():
+        is_stock_class = is_from(type(module), "transformers.", "torch.nn.modules.")
+        # transformers keeps its quantised layers among its integrations.
+        is_integration = is_from(type(module), "transformers.integrations.")
+        if not is_stock_class or is_integration or "forward" in vars(module):
+            return False
+        hook_tables += [module._forward_hooks, module._forward_pre_hooks]
+    return all(is_from(hook, "transformers.") for hooks in hook_tables for hook in hooks.values())
 
 
 def is_from(code: Any, *packages: str) -> bool:
+    """Return whether the class or function `code` was defined in one of `packages`, given as prefixes."""
     return str(getattr(code, "__module__", "")).startswith(packages)
 
 
 def blocks(model: Any) -> list[Block]:
+    """Return the parts of each of the model's encoder layers, from the first layer to the last."""
     base = model.base_model
     if hasattr(base, "transformer"):
         return [
@@ -58,11 +73,11 @@ def blocks(model: Any) -> list[Block]:
                 query=block.attention.q_lin,
                 key=block.attention.k_lin,
                 value=block.attention.v_lin,
-                mix=block.attention.out_lin,
+                attention_output=block.attention.out_lin,
                 attention_norm=block.sa_layer_norm,
-                widen=block.ffn.lin1,
+                intermediate=block.ffn.lin1,
                 activation=block.ffn.activation,
-                narrow=block.ffn.lin2,
+                output=block.ffn.lin2,
                 output_norm=block.output_layer_norm,
             )
             for block in base.transformer.layer
@@ -72,11 +87,11 @@ def blocks(model: Any) -> list[Block]:
             query=block.attention.self.query,
             key=block.attention.self.key,
             value=block.attention.self.value,
-            mix=block.attention.output.dense,
+            attention_output=block.attention.output.dense,
             attention_norm=block.attention.output.LayerNorm,
-            widen=block.intermediate.dense,
+            intermediate=block.intermediate.dense,
             activation=block.intermediate.intermediate_act_fn,
-            narrow=block.output.dense,
+            output=block.output.dense,
             output_norm=block.output.LayerNorm,
         )
         for block in base.encoder.layer
@@ -84,7 +99,7 @@ def blocks(model: Any) -> list[Block]:
 
 
 def vocabulary_head(model: Any) -> tuple[nn.Linear, Activation, nn.LayerNorm, nn.Linear]:
-    """A masked LM's head, in the order in which it is applied."""
+    """Return a masked LM's head: its dense layer, activation, norm and projection onto the vocabulary."""
     if hasattr(model, "cls"):
         transform = model.cls.predictions.transform
         return transform.dense, transform.transform_act_fn, transform.LayerNorm, model.cls.predictions.decoder
@@ -94,7 +109,10 @@ def vocabulary_head(model: Any) -> tuple[nn.Linear, Activation, nn.LayerNorm, nn
 
 
 def label_head(model: Any) -> tuple[nn.Linear, Activation, nn.Linear]:
-    """A sequence classifier's head, which reads the state of a text's first token."""
+    """Return a sequence classifier's head: its pooling layer, activation and projection onto the labels.
+
+    The head reads the last hidden state of a text's first token.
+    """
     if hasattr(model, "pre_classifier"):
         return model.pre_classifier, torch.relu, model.classifier
     if hasattr(model, "bert"):

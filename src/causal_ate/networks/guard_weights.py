@@ -13,17 +13,21 @@ from causal_ate.networks.references import ModelRef
 from causal_ate.networks.tokens import Pretrained
 
 _LOCK = threading.Lock()
-# At most one entry. `functools.lru_cache` would load the next copy before it let go of the last.
+# The guard that is on a device now, so at most one entry. `functools.lru_cache` would load the next copy
+# before it let go of the last.
 _placed: dict[tuple[ModelRef, torch.device, torch.dtype], Pretrained] = {}
 
 
 class _Float32(nn.Module):
+    """A parametrisation that converts a weight to float32 each time that it is read."""
+
     def forward(self, weight: Tensor) -> Tensor:
+        """Return `weight` in float32."""
         return weight.float()
 
 
 def for_checks(ref: ModelRef) -> tuple[Pretrained, str]:
-    """Return the guard for a few texts in float32 on the CPU, and the name of the type it was saved in.
+    """Load the guard to score a few texts in float32 on the CPU, and return it with its saved dtype's name.
 
     The weights stay as they are mapped from their files, and each is widened only while it is in use. So a
     process that merely checks a guard holds no copy, and its scores do not depend on the device.
@@ -38,7 +42,10 @@ def for_checks(ref: ModelRef) -> tuple[Pretrained, str]:
 
 
 def dtypes_to_try(requested: str, saved_dtype: str, device: torch.device) -> list[torch.dtype]:
-    """Return the type to run in, and then each one that takes over if the one before it overflows."""
+    """Return the dtype to run in, and then each one that takes over if the one before it overflows.
+
+    A `requested` dtype of "auto" means float32 on a CPU, and `saved_dtype` on any other `device`.
+    """
     if requested == "auto":
         requested = "float32" if device.type == "cpu" else saved_dtype
     # bfloat16 has the range of float32 in half the memory, so a model that was saved in it cannot overflow.
@@ -47,7 +54,10 @@ def dtypes_to_try(requested: str, saved_dtype: str, device: torch.device) -> lis
 
 
 def placed(ref: ModelRef, device: torch.device, dtype: torch.dtype) -> Pretrained:
-    """Return the guard on that device and in that type. The copy that was placed before is let go first."""
+    """Return the guard on `device` and in `dtype`, and load it unless it is there already.
+
+    Any other copy that was loaded in this way is freed first.
+    """
     key = ref, device, dtype
     with _LOCK:
         if key not in _placed:
@@ -60,15 +70,16 @@ def placed(ref: ModelRef, device: torch.device, dtype: torch.dtype) -> Pretraine
 
 
 def _load(ref: ModelRef, device: torch.device, dtype: torch.dtype) -> Pretrained:
+    """Load the guard in `dtype` and move it to `device`, or raise `UsageError` if it does not fit there."""
     pretrained = loading.load_uncached(ref, "guard", dtype)
     try:
         pretrained.model.to(device)
     except RuntimeError as error:
         if not devices.is_out_of_memory(error):
             raise
-        size = sum(weight.nbytes for weight in pretrained.model.parameters())
+        n_bytes = sum(weight.nbytes for weight in pretrained.model.parameters())
         raise UsageError(
-            f"`classifier` {ref.name} takes {size / 1e9:.1f} GB in {str(dtype).removeprefix('torch.')}, "
+            f"`classifier` {ref.name} takes {n_bytes / 1e9:.1f} GB in {str(dtype).removeprefix('torch.')}, "
             f"which `device` {device} does not have free. Use `device='cpu'`, or serve the guard and give "
             "its URL."
         ) from error

@@ -10,16 +10,20 @@ from causal_ate.networks.batching import Outputs
 from causal_ate.networks.calls import ModelCall, activate
 from causal_ate.networks.devices import upload
 from causal_ate.networks.network import Network
-from causal_ate.networks.packing import split
+from causal_ate.networks.packing import split_by_length
 from causal_ate.text import pairs
 from causal_ate.text.masks import Mask
 
-# The model's arguments for one pair, by name.
+# The model's arguments for one pair, as (name, values) tuples, so that they can be a dict's key.
 _Input = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 class PairClassifier(Network):
-    """It runs the model's own `forward` on its tokenizer's output, which has the token types."""
+    """A sequence classifier for pairs, whose strings each hold a context and a text packed together.
+
+    It always takes the plain path: it runs the model's own `forward` on its tokenizer's output, which has the
+    token types.
+    """
 
     backward_passes = 0
 
@@ -31,46 +35,60 @@ class PairClassifier(Network):
         device: torch.device,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        super().__init__(call.pretrained, device, dtype, tuned=False)
+        """Prepare the model of `call` on `device` in `dtype`, to score `targets` by `activation`."""
+        super().__init__(call.pretrained, device, dtype, allow_fast_path=False)
         columns = {label: column for column, label in self.model.config.id2label.items()}
         self._call, self._activation = call, activation
         self._columns = [columns[target] for target in targets]
 
     def score_variants(self, masks: Sequence[Mask], words: Sequence[list[str]]) -> tuple[Floats, list[bool]]:
-        """Rows of scores: each mask's text, then its variants. Also whether each text was cut."""
+        """Score each mask's text, and the variants in which each of its `words` replaces the masked word.
+
+        Returns:
+            The scores [rows, targets], where each mask has a row for its text and then one for each variant.
+            Also, for each mask, whether its text was truncated.
+        """
         passages = list(dict.fromkeys(mask.passage for mask in masks))
-        own = dict(zip(passages, self._inputs(passages), strict=True))
-        known = {own[mask.passage]: mask.score for mask in masks if mask.score is not None}
+        originals = dict(zip(passages, self._inputs(passages), strict=True))
+        known_scores = {originals[mask.passage]: mask.score for mask in masks if mask.score is not None}
         inputs = [
-            each
+            model_input
             for mask, replacements in zip(masks, words, strict=True)
-            for each in (own[mask.passage], *self._inputs(list(map(mask.spliced, replacements))))
+            for model_input in (originals[mask.passage], *self._inputs(list(map(mask.spliced, replacements))))
         ]
-        are_cut = dict(zip(passages, self._call.are_cut(*_apart(passages)), strict=True))
-        return self._score(inputs, known), [are_cut[mask.passage] for mask in masks]
+        are_cut = dict(zip(passages, self._call.are_cut(*_texts_and_contexts(passages)), strict=True))
+        return self._score(inputs, known_scores), [are_cut[mask.passage] for mask in masks]
 
     def score_texts(self, texts: Sequence[str]) -> Floats:
+        """Return the scores [texts, targets] of packed pairs of a context and a text."""
         return self._score(self._inputs(texts), {})
 
     def proxy(self, masks: Sequence[Mask]) -> list[tuple[Floats, Floats] | None]:
-        """None for each, as off the tuned path."""
+        """Return None for each mask, since the plain path has no backward pass to give a proxy effect."""
         return [None] * len(masks)
 
     def _inputs(self, strings: Sequence[str]) -> list[_Input]:
+        """Tokenise packed pairs of a context and a text, and return the model's arguments for each."""
         return [
-            tuple((name, tuple(values)) for name, values in each.items())
-            for each in self._call.encode(*_apart(strings))
+            tuple((name, tuple(values)) for name, values in encoding.items())
+            for encoding in self._call.encode(*_texts_and_contexts(strings))
         ]
 
     def _score(self, inputs: list[_Input], known: dict[_Input, tuple[float, ...]]) -> Floats:
-        """Equal inputs get one score, so a word that is truncated away has an effect of exactly 0."""
-        distinct = [each for each in dict.fromkeys(inputs) if each not in known]
-        lengths = [len(dict(each)["input_ids"]) for each in distinct]
+        """Return the scores [inputs, targets], running only the distinct inputs that are not `known`.
+
+        Equal inputs get one score, so a word that is truncated away has an effect of exactly 0.
+        """
+        distinct = [model_input for model_input in dict.fromkeys(inputs) if model_input not in known]
+        lengths = [len(dict(model_input)["input_ids"]) for model_input in distinct]
 
         def forward(batch: list[int]) -> Outputs:
+            """Return the indices in `batch`, and the logits [batch, labels] of those distinct inputs."""
             logits = []
-            for run in split([lengths[place] for place in batch]):  # of one length, so nothing is padded
-                rows = [dict(distinct[place]) for place in batch[run]]
+            for run in split_by_length(
+                [lengths[index] for index in batch]
+            ):  # of one length, so nothing is padded
+                rows = [dict(distinct[index]) for index in batch[run]]
                 columns = {name: upload([row[name] for row in rows], self.device) for name in rows[0]}
                 logits.append(self.model(**columns).logits)
             return upload(batch, self.device), torch.cat(logits).float()
@@ -80,9 +98,10 @@ class PairClassifier(Network):
             scores = activate(logits, self._activation)[:, self._columns].tolist()
             known = known | dict(zip(distinct, scores, strict=True))
             self.forward_passes += len(distinct)
-        return np.reshape([known[each] for each in inputs], (len(inputs), len(self._columns)))
+        return np.reshape([known[model_input] for model_input in inputs], (len(inputs), len(self._columns)))
 
 
-def _apart(strings: Sequence[str]) -> tuple[list[str], list[str]]:
-    found = list(map(pairs.unpacked, strings))
-    return [pair.text for pair in found], [pair.context or "" for pair in found]
+def _texts_and_contexts(strings: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Unpack strings into a list of texts and a list of contexts. A missing context is an empty string."""
+    unpacked = list(map(pairs.unpacked, strings))
+    return [pair.text for pair in unpacked], [pair.context or "" for pair in unpacked]

@@ -17,41 +17,46 @@ from causal_ate.text import pairs
 from causal_ate.text.masks import Mask, casing_of, splice
 from causal_ate.text.words import WordRule
 
+# A cut lies just before a space that follows a visible character.
 _CUT = re.compile(r" (?<=\S )")
-# Uncut spans are long, and come again only for the next masks of their text.
-_SPANS_KEPT = 64
+# The size of the cache of tokenised spans where there are no cuts. Such spans are long, and come again only
+# for the next masks of their text.
+_MAX_CACHED_SPANS = 64
 
 
 class Passage:
-    """A text, tokenised between the given cuts."""
+    """A text whose chunks are tokenised once, so that the tokens of any span of it are cheap to find.
+
+    A chunk is the text between two neighbouring `cuts`, which are offsets of characters.
+    """
 
     def __init__(self, text: str, cuts: list[int], encode: Callable[[str], Ids]) -> None:
         self.text, self._cuts, self._encode = text, cuts, encode
         chunks = [encode(text[start:end]) for start, end in pairwise(cuts)]
         self._ids = tuple(chain.from_iterable(chunks))
-        self._counts = [0, *accumulate(map(len, chunks))]
+        self._tokens_before_cut = [0, *accumulate(map(len, chunks))]
 
     def ids(self, start: int, end: int) -> Ids:
-        """The tokens of `text[start:end]`, as if it stood alone."""
+        """Return the token ids that `text[start:end]` would have if it stood alone."""
         text, cuts, encode = self.text, self._cuts, self._encode
-        first, last = bisect_left(cuts, start), bisect(cuts, end) - 1
-        if first > last:
+        first_cut, last_cut = bisect_left(cuts, start), bisect(cuts, end) - 1
+        if first_cut > last_cut:
             return encode(text[start:end])
-        inner = self._ids[self._counts[first] : self._counts[last]]
-        return encode(text[start : cuts[first]]) + inner + encode(text[cuts[last] : end])
+        inner = self._ids[self._tokens_before_cut[first_cut] : self._tokens_before_cut[last_cut]]
+        return encode(text[start : cuts[first_cut]]) + inner + encode(text[cuts[last_cut] : end])
 
     def chunk(self, start: int, end: int, window: "Window") -> tuple[int, int]:
-        """The span widened to the next cuts, or to the edges of the window."""
+        """Return the span `start:end` widened to the nearest cuts, but not past the edges of `window`."""
         cuts = self._cuts
-        first, last = bisect_left(cuts, start) - 1, bisect_left(cuts, end)
+        cut_before, cut_after = bisect_left(cuts, start) - 1, bisect_left(cuts, end)
         return (
-            max(cuts[first], window.first) if first >= 0 else window.first,
-            min(cuts[last], window.last) if last < len(cuts) else window.last,
+            max(cuts[cut_before], window.first) if cut_before >= 0 else window.first,
+            min(cuts[cut_after], window.last) if cut_after < len(cuts) else window.last,
         )
 
 
 class Window(NamedTuple):
-    """A word at `start:end` of a passage, seen with the text from `first` to `last`."""
+    """A word at `start:end` of a passage, and the text around it at `first:last`. All count characters."""
 
     passage: Passage
     first: int
@@ -61,16 +66,16 @@ class Window(NamedTuple):
 
 
 class _Reader:
-    """Remembers the texts and chunks of one call's masks."""
+    """A tokeniser for the masks of one call, which caches their texts and the tokens of their chunks."""
 
     def __init__(self, tokens: Tokens) -> None:
         self._cuts_at_spaces = tokens.cuts_at_spaces
-        kept = None if tokens.cuts_at_spaces else _SPANS_KEPT
-        self._encode = lru_cache(kept)(lambda text: tokens.encode([text])[0])
+        cache_size = None if tokens.cuts_at_spaces else _MAX_CACHED_SPANS
+        self._encode = lru_cache(cache_size)(lambda text: tokens.encode([text])[0])
         self._passages: dict[tuple[str, int, int], Passage] = {}
 
     def _passage(self, text: str, first: int, last: int) -> Passage:
-        """With its cuts from `first` to `last` alone."""
+        """Return the cached `Passage` of `text` whose cuts all lie between the offsets `first` and `last`."""
         if (passage := self._passages.get((text, first, last))) is None:
             cuts = [cut.start() for cut in _CUT.finditer(text, first, last)] if self._cuts_at_spaces else []
             passage = self._passages[text, first, last] = Passage(text, cuts, self._encode)
@@ -78,7 +83,10 @@ class _Reader:
 
 
 class Windows(_Reader):
-    """For a masked LM, which sees what lies around the word. Any context is the line before the text."""
+    """Finds the text around each mask that a masked LM reads.
+
+    A text's context, if it has one, is read as the line before the text.
+    """
 
     def __init__(self, tokens: Tokens) -> None:
         super().__init__(tokens)
@@ -86,7 +94,7 @@ class Windows(_Reader):
         self._with_context = cache(_with_context)
 
     def around(self, mask: Mask) -> tuple[Window, bool]:
-        """All that is within reach of the word, and whether the text may go on beyond that."""
+        """Return the window within reach of the mask's word, and whether the text may go on past it."""
         (text, shift), reach = self._with_context(mask.passage), self._reach
         start, end = mask.start - mask.offset + shift, mask.end - mask.offset + shift
         # A long text is read in stretches, so that a mask's cost does not depend on its length.
@@ -97,53 +105,71 @@ class Windows(_Reader):
 
 
 def _with_context(passage: str) -> tuple[str, int]:
-    """Also where the text starts in it."""
+    """Return a passage's text with any context on the line before it, and the text's offset there."""
     text, context = pairs.unpacked(passage)
     return (f"{context}\n{text}", len(context) + 1) if context else (text, 0)
 
 
 class Variants(_Reader):
-    """For a classifier, which reads one end of a text wherever the word is. Masks bring whole texts."""
+    """Tokenises a text and its variants for a classifier, which reads one end of it wherever the word is.
+
+    Each mask's passage must be its whole text.
+    """
 
     def __init__(self, tokens: InputTokens) -> None:
         super().__init__(tokens)
         self._tokens = tokens
-        self._spliced: dict[tuple[str, object, str], Callable[[str], Ids]] = {}
+        self._splice_caches: dict[tuple[str, object, str], Callable[[str], Ids]] = {}
 
-    def of(self, mask: Mask, words: list[str]) -> tuple[list[Ids], bool]:
-        """What the model gets of the text and of each variant, and whether the text had more."""
+    def tokenise(self, mask: Mask, words: list[str]) -> tuple[list[Ids], bool]:
+        """Return the token ids of the mask's text and of each variant, and whether the text was truncated.
+
+        A variant has one of `words` in the masked word's place. The ids are truncated as the model gets them,
+        and the special tokens around them are not yet added.
+        """
         tokens, text, start, end = self._tokens, mask.passage, mask.start, mask.end
         for first, last in tokens.stretches(text):
             passage = self._passage(text, first, last)
             if first <= start and end <= last:
-                found = self._within(Window(passage, first, start, end, last), words, mask.rule)
-            elif end <= first or last <= start:
-                found = [passage.ids(first, last)] * (1 + len(words))
-            else:
+                sequences = self._variants_in_window(
+                    Window(passage, first, start, end, last), words, mask.rule
+                )
+            elif end <= first or last <= start:  # the word is outside the stretch, so no variant differs
+                sequences = [passage.ids(first, last)] * (1 + len(words))
+            else:  # the stretch ends within the word
                 continue
-            if all(map(tokens.is_enough, found)):
+            if all(map(tokens.is_enough, sequences)):
                 break
-        if max(map(len, found)) <= tokens.room:
-            return found, False
-        return list(map(tokens.truncated, found)), len(found[0]) > tokens.room
+        if max(map(len, sequences)) <= tokens.room:
+            return sequences, False
+        return list(map(tokens.truncated, sequences)), len(sequences[0]) > tokens.room
 
-    def _within(self, window: Window, words: list[str], rule: WordRule) -> list[Ids]:
+    def _variants_in_window(self, window: Window, words: list[str], rule: WordRule) -> list[Ids]:
+        """Return the token ids of the window's text, and then with each of `words` in the word's place."""
         passage, first, start, end, last = window
         # A cut right after the word holds only if its replacements end in a visible character too.
-        head, tail = passage.chunk(start, end + (not all(map(str.isalnum, words))), window)
+        min_end = end if all(map(str.isalnum, words)) else end + 1
+        head, tail = passage.chunk(start, min_end, window)
         text = passage.text
-        middles = self._middles(text[head:start], text[start:end], text[end:tail], words, rule)
+        middles = self._chunk_variants(text[head:start], text[start:end], text[end:tail], words, rule)
         left, right = passage.ids(first, head), passage.ids(tail, last)
         return [left + middle + right for middle in middles]
 
-    def _middles(self, left: str, original: str, right: str, words: list[str], rule: WordRule) -> list[Ids]:
+    def _chunk_variants(
+        self, left: str, original: str, right: str, words: list[str], rule: WordRule
+    ) -> list[Ids]:
+        """Return the token ids of `left + original + right`, and then with each of `words` for `original`.
+
+        Where the text has cuts, `left` and `right` are short and recur, so the results are cached by them and
+        by the original's casing.
+        """
         encode = self._encode
         if not self._cuts_at_spaces:
             texts = [splice(left, original, right, word, rule) for word in words]
             return [encode(left + original + right), *self._tokens.encode(texts)]
         key = left, casing_of(original), right
-        if (spliced := self._spliced.get(key)) is None:
-            spliced = self._spliced[key] = cache(
+        if (spliced := self._splice_caches.get(key)) is None:
+            spliced = self._splice_caches[key] = cache(
                 lambda word: encode(splice(left, original, right, word, rule))
             )
         return [encode(left + original + right), *map(spliced, words)]

@@ -1,4 +1,7 @@
-"""A Hugging Face sequence classifier as f, with relevance from one backward pass as its proxy effect."""
+"""A Hugging Face sequence classifier that scores texts, and estimates each word's effect cheaply.
+
+That estimate, the proxy effect, comes from the relevance that one backward pass gives to every token.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,6 +22,12 @@ from causal_ate.text.masks import Mask
 
 
 class SequenceClassifier(Network):
+    """A transformers classifier of single texts, run in batches.
+
+    Attributes:
+        backward_passes: The number of backward passes so far, which is one for each sequence and target.
+    """
+
     def __init__(
         self,
         pretrained: Pretrained,
@@ -26,9 +35,10 @@ class SequenceClassifier(Network):
         activation: str,
         device: torch.device,
         dtype: torch.dtype = torch.float32,
-        tuned: bool = True,
+        allow_fast_path: bool = True,
     ) -> None:
-        super().__init__(pretrained, device, dtype, tuned)
+        """Prepare the model on `device` in `dtype`, to score the labels `targets` by `activation`."""
+        super().__init__(pretrained, device, dtype, allow_fast_path)
         self.tokens = InputTokens(pretrained)
         columns = {label: column for column, label in self.model.config.id2label.items()}
         self._columns = [columns[target] for target in targets]
@@ -38,92 +48,122 @@ class SequenceClassifier(Network):
             self._head = LabelHead(self.model, self.encoder.placement)
 
     def score_variants(self, masks: Sequence[Mask], words: Sequence[list[str]]) -> tuple[Floats, list[bool]]:
-        """Rows of scores: each mask's text, then its variants. Also whether each text was cut."""
+        """Score each mask's text, and the variants in which each of its `words` replaces the masked word.
+
+        A text whose mask already has a `score` is not run again.
+
+        Returns:
+            The scores [rows, targets], where each mask has a row for its text and then one for each variant.
+            Also, for each mask, whether its text was truncated.
+        """
         are_cut = []
-        given: dict[int, tuple[float, ...]] = {}
+        known_scores: dict[int, tuple[float, ...]] = {}
 
         def sequences() -> Iterator[Ids]:
+            """Yield the token ids of each row that must be run, and note the scores of the other rows."""
             reader, row = Variants(self.tokens), 0
             for mask, replacements in zip(masks, words, strict=True):
-                variants, is_cut = reader.of(mask, replacements)
+                variants, is_cut = reader.tokenise(mask, replacements)
                 are_cut.append(is_cut)
                 for ids in variants:
                     # A variant with the text's own tokens takes its score too, so its effect is exactly 0.
                     if mask.score is not None and ids == variants[0]:
-                        given[row] = mask.score
+                        known_scores[row] = mask.score
                     else:
                         yield ids
                     row += 1
 
         computed = self._score(sequences())
-        scores = np.empty((len(computed) + len(given), len(self._columns)))
-        scores[np.delete(np.arange(len(scores)), list(given))] = computed
-        scores[list(given)] = np.reshape(list(given.values()), (len(given), len(self._columns)))
+        scores = np.empty((len(computed) + len(known_scores), len(self._columns)))
+        scores[np.delete(np.arange(len(scores)), list(known_scores))] = computed
+        scores[list(known_scores)] = np.reshape(
+            list(known_scores.values()), (len(known_scores), len(self._columns))
+        )
         return scores, are_cut
 
     def score_texts(self, texts: Sequence[str]) -> Floats:
+        """Return the scores [texts, targets]."""
         return self._score(self.tokens.read(texts))
 
     def proxy(self, masks: Sequence[Mask]) -> list[tuple[Floats, Floats] | None]:
-        """Each mask's score and a proxy effect. None off the tuned path, or for a very long text."""
+        """Return, for each mask, its text's scores [targets] and its word's proxy effects [targets].
+
+        One forward pass, and one backward pass for each target, serve all the masks of a text. A mask gets
+        None on the plain path, if the tokenizer gives no offsets, or if its text is very long.
+        """
         tokens = self.tokens
         if self.encoder is None or not tokens.has_spans:
             return [None] * len(masks)
-        wanted: dict[str, list[tuple[int, int]]] = {}
+        spans_by_text: dict[str, list[tuple[int, int]]] = {}
         for mask in masks:
             if len(mask.passage) <= tokens.reach:
-                wanted.setdefault(mask.passage, []).append((mask.start, mask.end))
-        places: dict[Ids, int] = {}
-        rows = {
-            text: places.setdefault(tokens.frame(ids), len(places))
-            for text, ids in zip(wanted, tokens.read(list(wanted)), strict=True)
+                spans_by_text.setdefault(mask.passage, []).append((mask.start, mask.end))
+        row_of_sequence: dict[Ids, int] = {}
+        row_of_text = {
+            text: row_of_sequence.setdefault(tokens.frame(ids), len(row_of_sequence))
+            for text, ids in zip(spans_by_text, tokens.read(list(spans_by_text)), strict=True)
         }
-        found: dict[tuple[str, int, int], tuple[Floats, Floats]] = {}
-        if rows:
-            scores, z, relevance = self._relevance(self.encoder, list(places))
-        for text, row in rows.items():
-            own = relevance[row][len(tokens.prefix) : len(relevance[row]) - len(tokens.suffix)]
-            proxies = span_proxies(wanted[text], tokens.spans(text), own, z[row], self._activation)
-            found |= {
-                (text, *span): (scores[row], proxy) for span, proxy in zip(wanted[text], proxies, strict=True)
+        results: dict[tuple[str, int, int], tuple[Floats, Floats]] = {}
+        if row_of_text:
+            scores, z, relevance = self._relevance(self.encoder, list(row_of_sequence))
+        for text, row in row_of_text.items():
+            # The special tokens around the text belong to no word.
+            text_relevance = relevance[row][len(tokens.prefix) : len(relevance[row]) - len(tokens.suffix)]
+            proxies = span_proxies(
+                spans_by_text[text], tokens.spans(text), text_relevance, z[row], self._activation
+            )
+            results |= {
+                (text, *span): (scores[row], proxy)
+                for span, proxy in zip(spans_by_text[text], proxies, strict=True)
             }
-        return [found.get((mask.passage, mask.start, mask.end)) for mask in masks]
+        return [results.get((mask.passage, mask.start, mask.end)) for mask in masks]
 
     def _relevance(self, encoder: PackedEncoder, sequences: list[Ids]) -> tuple[Floats, Floats, list[Floats]]:
-        """Each sequence's scores, their log-odds, and its tokens' relevance [tokens, targets]."""
-        on_device: dict[int, Tensor] = {}
+        """Run a forward pass, and a backward pass for each target, on `sequences` with their special tokens.
+
+        Returns:
+            The scores [sequences, targets], their log-odds [sequences, targets], and for each sequence the
+            relevance of its tokens [tokens, targets].
+        """
+        relevance_on_device: dict[int, Tensor] = {}
 
         def forward(batch: list[int]) -> Outputs:
-            inputs = [sequences[place] for place in batch]
+            """Return the batch's indices, logits and log-odds, and keep its relevance on the device."""
+            inputs = [sequences[index] for index in batch]
             tape: Tape = []
             logits = self._head(encoder.rows(inputs, [0] * len(inputs), tape), tape).float()
             odds = [log_odds(logits, column, self._activation) for column in self._columns]
             relevance = torch.stack([token_relevance(tape, gradient) for _, gradient in odds], 1)
             lengths = list(map(len, inputs))
-            on_device.update(zip(batch, relevance[: sum(lengths)].split(lengths), strict=True))
+            relevance_on_device.update(zip(batch, relevance[: sum(lengths)].split(lengths), strict=True))
             return upload(batch, self.device), logits, torch.stack([z for z, _ in odds], 1)
 
         lengths = list(map(len, sequences))
         logits, z = self.batcher.run(forward, lengths)
         self.forward_passes += len(sequences)
         self.backward_passes += len(sequences) * len(self._columns)
-        relevance = torch.cat([on_device[place] for place in range(len(sequences))]).cpu().double().numpy()
+        relevance = (
+            torch.cat([relevance_on_device[index] for index in range(len(sequences))]).cpu().double().numpy()
+        )
         return self._activate(logits), z.double().numpy(), np.split(relevance, np.cumsum(lengths)[:-1])
 
     def _score(self, sequences: Iterable[Ids]) -> Floats:
-        places: dict[Ids, int] = {}
+        """Return the scores [sequences, targets] of token ids without special tokens. Equal ones run once."""
+        row_of_sequence: dict[Ids, int] = {}
         distinct: list[Ids] = []
         rows = []
 
         def lengths() -> Iterator[int]:
+            """Add the special tokens to each sequence that is new, and yield its length."""
             for ids in sequences:
-                rows.append(places.setdefault(ids, len(places)))
-                if len(places) > len(distinct):
+                rows.append(row_of_sequence.setdefault(ids, len(row_of_sequence)))
+                if len(row_of_sequence) > len(distinct):
                     distinct.append(self.tokens.frame(ids))
                     yield len(distinct[-1])
 
         def forward(batch: list[int]) -> Outputs:
-            inputs = [distinct[place] for place in batch]
+            """Return the indices in `batch`, and the logits [batch, labels] of those sequences."""
+            inputs = [distinct[index] for index in batch]
             if self.encoder is None:
                 logits = plain_logits(self.model, inputs)
             else:
@@ -135,17 +175,23 @@ class SequenceClassifier(Network):
         return self._activate(outputs[0])[rows] if rows else np.empty((0, len(self._columns)))
 
     def _activate(self, logits: Tensor) -> Floats:
+        """Turn `logits` [sequences, labels] into the targets' scores [sequences, targets]."""
         return np.asarray(activate(logits, self._activation)[:, self._columns])
 
 
+# The start and the end of each span, in characters.
 Spans = Sequence[tuple[int, int]]
 
-# Of a word's relevance, about this much goes when it is replaced: its neighbours take over the rest.
+# About this share of a word's relevance is lost when it is replaced. Its neighbours take over the rest.
 REPLACED_SHARE = 0.35
 
 
 def log_odds(logits: Tensor, column: int, activation: str) -> tuple[Tensor, Tensor]:
-    """The z for which a label's score is σ(z), and its gradient at the logits."""
+    """Return the log-odds z [sequences] of the label in `column`, and z's gradient [sequences, labels].
+
+    The label's score is σ(z), and the gradient is with respect to `logits` [sequences, labels]. Under a
+    softmax, z is against all the other labels. Otherwise it is the label's logit.
+    """
     gradient = torch.zeros_like(logits)
     z = logits[:, column]
     if activation == "softmax":
@@ -157,15 +203,35 @@ def log_odds(logits: Tensor, column: int, activation: str) -> tuple[Tensor, Tens
 
 
 def token_relevance(tape: Tape, gradient: Tensor) -> Tensor:
+    """Run `tape` backwards from `gradient` at the logits, and return each token's relevance [rows]."""
     for step in reversed(tape):
         gradient = step(gradient)
     return gradient
 
 
-def span_proxies(wanted: Spans, tokens: Spans, relevance: Floats, z: Floats, activation: str) -> Floats:
-    """σ(z) − σ(z − a share of its tokens' relevance), for each wanted span of a text."""
-    (first, last), (starts, ends) = (np.array(spans, np.int64).reshape(-1, 2).T for spans in (wanted, tokens))
-    sums = np.concatenate([np.zeros((1, len(z))), relevance.cumsum(0)])
-    removed = REPLACED_SHARE * (sums[starts.searchsorted(last)] - sums[ends.searchsorted(first, "right")])
-    proxies: Floats = removed if activation == "none" else (np.tanh(z / 2) - np.tanh((z - removed) / 2)) / 2
+def span_proxies(
+    word_spans: Spans, token_spans: Spans, relevance: Floats, z: Floats, activation: str
+) -> Floats:
+    """Return the proxy effect of replacing each of some words of one text, as [words, targets].
+
+    It is σ(z) − σ(z − r), where r is `REPLACED_SHARE` of the relevance of the tokens that overlap the word.
+    With the activation "none", it is r itself.
+
+    Args:
+        word_spans: Where the words lie in the text.
+        token_spans: Where its tokens lie, in order.
+        relevance: The tokens' relevance [tokens, targets].
+        z: The text's log-odds [targets].
+        activation: The activation that turns the classifier's logits into scores.
+    """
+    word_starts, word_ends = np.array(word_spans, np.int64).reshape(-1, 2).T
+    token_starts, token_ends = np.array(token_spans, np.int64).reshape(-1, 2).T
+    first_tokens = token_ends.searchsorted(word_starts, "right")
+    past_last_tokens = token_starts.searchsorted(word_ends)
+    cumulative = np.concatenate([np.zeros((1, len(z))), relevance.cumsum(0)])
+    removed: Floats = REPLACED_SHARE * (cumulative[past_last_tokens] - cumulative[first_tokens])
+    if activation == "none":
+        return removed
+    # σ(z) is (1 + tanh(z / 2)) / 2, and in this form it cannot overflow.
+    proxies: Floats = (np.tanh(z / 2) - np.tanh((z - removed) / 2)) / 2
     return proxies
