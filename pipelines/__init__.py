@@ -1,1 +1,4 @@
-"""Whole Beam graphs, runner options and launching. Private."""
+"""Cutting a command's work into Beam jobs, and launching them. Nothing here is public.
+
+The *launcher* is the process that runs the command. It submits the jobs, and the workers run them.
+"""

@@ -32,8 +32,10 @@ from causal_ate.table import publishing
 from causal_ate.transforms.reading import ReadParts
 from causal_ate.transforms.stages import WARNINGS, Collections, Stage, stages
 
-# Fewer masks than this take any model a few minutes at most, and are not worth a trial.
-_MANY, _TRIAL_BUCKETS = 2_000, 16
+# Fewer masks than this take any model a few minutes at most, so their time is not worth forecasting.
+_MIN_MASKS_TO_FORECAST = 2_000
+# The models are timed on texts from at most this many buckets, since the launcher must read each one.
+_TRIAL_BUCKETS = 16
 
 _Result = TypeVar("_Result")
 
@@ -41,13 +43,23 @@ _Result = TypeVar("_Result")
 def build(
     corpus: Corpus, settings: BuildSettings, output: str, beam_options: Sequence[str], progress: Progress
 ) -> BuildConfig | Forecast:
-    """Returns the configuration, whose tables are then in their folders, or a dry run's forecast."""
+    """Build the tables of `corpus` under `output`, on the runner that `beam_options` choose.
+
+    Returns:
+        The build's configuration, whose `tables` are then in their folders. A dry run builds no table, and
+        returns its forecast.
+    """
     with beam_kept_quiet():
-        return again_if_changed(partial(_attempt, corpus, settings, output, beam_options, progress), progress)
+        build_once = partial(_build_once, corpus, settings, output, beam_options, progress)
+        return again_if_changed(build_once, progress)
 
 
 def again_if_changed(attempt: Callable[[], _Result], progress: Progress) -> _Result:
-    """Make an attempt, and one more if it finds that its stored scores are no longer the classifier's."""
+    """Return `attempt()`, and call it once more if it fails because the classifier has changed.
+
+    That failure means that stored scores are no longer the classifier's. The second attempt does their work
+    again.
+    """
     try:
         return attempt()
     except (BuildError, UsageError) as error:
@@ -57,9 +69,10 @@ def again_if_changed(attempt: Callable[[], _Result], progress: Progress) -> _Res
     return attempt()
 
 
-def _attempt(
+def _build_once(
     corpus: Corpus, settings: BuildSettings, output: str, beam_options: Sequence[str], progress: Progress
 ) -> BuildConfig | Forecast:
+    """Check the settings, claim `output`, and run the build's jobs, or return the forecast of a dry run."""
     attempt = Attempt(Workspace(storage.absolute(output)), beam_options, progress)
     launcher, workspace = attempt.launcher, attempt.workspace
     with attempt.step("check", "Checking"):
@@ -82,126 +95,162 @@ def _attempt(
 
 
 class _Jobs:
+    """The jobs of one attempt at a build, with the notes and warnings that the user sees between them."""
+
     def __init__(self, attempt: Attempt, config: BuildConfig, corpus: Corpus) -> None:
         self._attempt, self._config, self._corpus = attempt, config, corpus
         self._hints = attempt.model_hints(config.placement.device) if config.runs_networks else {}
         self._stages = stages(config, self._hints, attempt.timings)
-        self._kept: dict[str, Materialized[Any]] = {}
-        self._told: set[str] = set()
-        self._has_told_time = False
+        # The collections that earlier jobs have stored, by name.
+        self._stored: dict[str, Materialized[Any]] = {}
+        self._shown_warnings: set[str] = set()
+        self._has_considered_forecast = False
 
     def run(self) -> None:
+        """Run every stage of the build, job by job, and show the warnings about the finished tables."""
         config = self._config
-        checks = 0 if self._attempt.launcher.runs_here else len(CHECK_TEXTS)  # of a cluster's worker
-        settle(config, config.budget and config.budget.texts, checks)
-        starts = [place for place, stage in enumerate(self._stages) if stage.title]
+        # On a cluster, the check of a worker gives the classifier a few texts, which the budget counts.
+        n_check_texts = 0 if self._attempt.launcher.runs_here else len(CHECK_TEXTS)
+        settle(config, config.budget.texts if config.budget else None, n_check_texts)
+        # Each stage with a title starts a job.
+        starts = [index for index, stage in enumerate(self._stages) if stage.title]
         for start, end in itertools.pairwise([*starts, len(self._stages)]):
             stage = self._stages[start]
             if stage.name == "screen" or "masks" in stage.reads:
-                self._tell_of_time(stage)
-            self._job(self._stages[start:end])
+                self._note_expected_time(stage)
+            self._run_job(self._stages[start:end])
         for folder in config.tables:
             self._warn(WARNINGS["publish"]["folders"](folder, config))
 
     def forecast(self) -> Forecast:
-        """Runs the stages that need no model, up to the first plan whose sizes only a model can settle."""
-        attempt, config, others = self._attempt, self._config, running.others(self._config)
-        self._job(self._stages[:1])
-        self._job([next(stage for stage in self._stages if stage.name == "plan")])
-        self._tell_of_resumed()
-        stats, measured = self._stats, None
+        """Run only the counting and the planning, and return a forecast of the build's work and time.
+
+        The stages that need a model are skipped, so where a pilot would size the sample, the plan is the
+        pilot's own. A local runner also times the models on a sample. The working files are then removed.
+        """
+        attempt, config, intervention_work = self._attempt, self._config, running.others(self._config)
+        self._run_job(self._stages[:1])
+        self._run_job([next(stage for stage in self._stages if stage.name == "plan")])
+        self._note_resumed_masks()
+        stats, rate = self._stats, None
         if attempt.launcher.runs_here:
             with attempt.step("trial", "Timing a sample"):
-                measured = self._rate()
+                rate = self._measure_rate()
             if config.budget and config.budget.seconds:
-                stats = replace(stats, budget=texts_in(config.budget.seconds, measured, others.usual, config))
-        found = forecast(stats, self._work, others, measured, config)
+                n_texts = texts_in(config.budget.seconds, rate, intervention_work.usual, config)
+                stats = replace(stats, budget=n_texts)
+        result = forecast(stats, self._work, intervention_work, rate, config)
         if config.settings.output and config.settings.budget:
             settle(config, stats.budget)
         storage.remove(attempt.workspace.path())
-        return found
+        return result
 
-    def _rate(self) -> Rate:
-        samples = itertools.islice(self._kept["buckets"], _TRIAL_BUCKETS)
-        texts = [text for _, text in sorted(pair for bucket in samples for pair in throughput.sample(bucket))]
+    def _measure_rate(self) -> Rate:
+        """Time the models in this process on a sample of the corpus's texts, and return their rate."""
+        buckets = itertools.islice(self._stored["buckets"], _TRIAL_BUCKETS)
+        # Sorting by the texts' ids, which are hashes, puts them in a random order.
+        samples = sorted(pair for bucket in buckets for pair in throughput.sample(bucket))
+        texts = [text for _, text in samples]
         return throughput.measure(texts, self._stats.lexicon, self._config)
 
-    def _tell_of_time(self, first: Stage) -> None:
-        """Before the first model work, unless there is plainly little of it."""
-        stats, config, had_told, self._has_told_time = self._stats, self._config, self._has_told_time, True
+    def _note_expected_time(self, first: Stage) -> None:
+        """Tell the user how long the build should take, before `first`, the first stage that runs a model.
+
+        Only the first call does anything. Nothing is said on a cluster, under a budget of time, or if there
+        is plainly little work.
+        """
+        if self._has_considered_forecast:
+            return
+        self._has_considered_forecast = True
+        stats, config = self._stats, self._config
         work = self._work if "masks" in first.reads else unplanned_work(stats, config)
-        is_timed = config.budget and config.budget.seconds
-        if had_told or is_timed or min(work.pending, stats.budget or _MANY) < _MANY:
+        has_time_budget = config.budget is not None and bool(config.budget.seconds)
+        n_masks = min(work.pending, stats.budget) if stats.budget else work.pending
+        if has_time_budget or n_masks < _MIN_MASKS_TO_FORECAST:
             return
         if self._attempt.launcher.runs_here:
-            measured = self._rate()
+            rate = self._measure_rate()
             settle(config, stats.budget)
-            if message := at_the_start(stats, work, running.others(config), measured, config):
+            if message := at_the_start(stats, work, running.others(config), rate, config):
                 self._attempt.progress.note(message)
 
-    def _job(self, stages: Sequence[Stage]) -> None:
+    def _run_job(self, stages: Sequence[Stage]) -> None:
+        """Run `stages` as one job, store the collections that they make, and show any notes and warnings."""
         attempt, first = self._attempt, stages[0]
         if first.name == "measure":
-            self._tell_of_resumed()
+            self._note_resumed_masks()
         with attempt.job(first.job, str(first.title), self._model_work(first)) as job:
-            found: Collections = {}
-            made: Collections = {}
+            available: Collections = {}
+            outputs: Collections = {}
             for stage in stages:
-                found |= {name: self._source(job, name) for name in stage.reads if name not in found}
-                made |= {name: found[name] for name in stage.reads} | stage.name >> stage
-                found |= made
-            if "folders" not in made:  # publishing removes the workspace
-                self._kept |= zip(made, attempt.keep(*made.values()), strict=True)
-        for name, tell in WARNINGS.get(first.name, {}).items():
-            self._warn(tell(self._kept[name].only(), self._config))
+                for name in stage.reads:
+                    if name not in available:
+                        available[name] = self._input_collection(job, name)
+                inputs = {name: available[name] for name in stage.reads}
+                outputs |= inputs | stage.name >> stage
+                available |= outputs
+            if "folders" not in outputs:  # publishing removes the workspace
+                self._stored |= zip(outputs, attempt.keep(*outputs.values()), strict=True)
+        for name, warnings_of in WARNINGS.get(first.name, {}).items():
+            self._warn(warnings_of(self._stored[name].only(), self._config))
         if first.name == "count":
-            self._tell_of_other_work()
+            self._note_unrelated_work()
         if first.name == "plan":
-            self._tell_of_damage()
+            self._warn_of_damaged_results()
 
-    def _source(self, job: Any, name: str) -> Any:
+    def _input_collection(self, job: Any, name: str) -> Any:
+        """Return the collection `name` in `job`: "rows" from the corpus, any other from an earlier job."""
         if name != "rows":
-            return self._attempt.read(job, self._kept[name])
+            return self._attempt.read(job, self._stored[name])
         check = partial(check_models, self._config)
         return self._attempt.parts(job, self._corpus, check, self._hints) | ReadParts(self._config)
 
     def _model_work(self, stage: Stage) -> ModelWork | None:
+        """Return what the models will store in the job that `stage` starts, or None if they store nothing."""
         if "masks" in stage.reads:
             return ModelWork(self._work.pending, "masks", mask_plans.results_of(self._stats, self._config))
-        if "tabulated" in stage.reads or stage.name == "screen":  # whose work depends on what it finds
+        if "tabulated" in stage.reads or stage.name == "screen":
+            # These work in rounds, and how much they do depends on what they find.
             return ModelWork(0, "texts", mask_plans.results_of(self._stats, self._config))
         return None
 
     @property
     def _stats(self) -> CorpusStats:
-        stats: CorpusStats = self._kept["stats"].only()
+        """The corpus's statistics, as the last job that changed them has stored them."""
+        stats: CorpusStats = self._stored["stats"].only()
         return stats
 
     @property
     def _work(self) -> Work:
-        work: Work = self._kept["work"].only()
+        """The counts of the planned masks, as the last job that planned any has stored them."""
+        work: Work = self._stored["work"].only()
         return work
 
     def _warn(self, warnings: Sequence[str]) -> None:
+        """Show each of `warnings` that has not been shown yet."""
         for warning in warnings:
-            if warning not in self._told:  # each target's table has the same
-                self._told.add(warning)
+            if warning not in self._shown_warnings:  # each target's table gives the same warnings
+                self._shown_warnings.add(warning)
                 self._attempt.progress.warning(warning)
 
-    def _tell_of_resumed(self) -> None:
+    def _note_resumed_masks(self) -> None:
+        """Tell the user how many of the planned masks an earlier attempt has measured, if any."""
         if (work := self._work).resumed:
             self._attempt.progress.note(
                 f"{work.resumed:,} of {work.masks:,} masks are already measured, by an earlier attempt."
             )
 
-    def _tell_of_damage(self) -> None:
+    def _warn_of_damaged_results(self) -> None:
+        """Warn the user if some stored results could not be read, and so will be measured again."""
         results = mask_plans.results_of(self._stats, self._config)
         if (damaged := results.count_rows() - self._work.stored) > 0:
             self._warn([f"{damaged:,} results in {results.folder} are damaged, so their work is done again."])
 
-    def _tell_of_other_work(self) -> None:
-        workspace, own = self._attempt.workspace, self._config.fingerprint(self._stats.fingerprint)
-        if not all(name.startswith(own) for name in workspace.fingerprints()):
+    def _note_unrelated_work(self) -> None:
+        """Tell the user if the output folder holds stored work for other input or settings."""
+        workspace = self._attempt.workspace
+        fingerprint = self._config.fingerprint(self._stats.fingerprint)
+        if not all(name.startswith(fingerprint) for name in workspace.fingerprints()):
             self._attempt.progress.note(
                 f"{workspace.output} holds work for other input or settings. It is kept, and not used."
             )

@@ -33,8 +33,19 @@ from causal_ate.transforms.memorisation import (
 
 @beam_kept_quiet()
 def profile_of_texts(request: Request, scoring: Scoring, progress: Progress) -> results.Result:
+    """Score the texts at every checkpoint, and estimate and publish their memorisation profile.
+
+    Args:
+        request: The files of texts and their training steps, how to estimate, and the output folder.
+        scoring: The checkpoints, and where and how they run.
+        progress: Where progress, notes and warnings go.
+
+    Returns:
+        The published profile.
+    """
     attempt = Attempt(Workspace(storage.absolute(request.output)), scoring.beam_options, progress)
-    launcher, workspace, column = attempt.launcher, attempt.workspace, request.reading.extras[0]
+    launcher, workspace = attempt.launcher, attempt.workspace
+    step_column = request.reading.extras[0]  # it holds the step at which each text was trained on
     corpus = open_files(request.inputs, request.reading, output=request.output)
     for note in corpus.notes:
         progress.warning(note)
@@ -43,51 +54,54 @@ def profile_of_texts(request: Request, scoring: Scoring, progress: Progress) -> 
     )
     with results.claimed(workspace, request, corpus):
         with attempt.step("check", "Checking"):
-            device = (devices.settle_device if launcher.runs_here else launcher.model_device)(scoring.device)
-            checkpoints = _resolve(attempt, scoring)
+            resolve_device = devices.settle_device if launcher.runs_here else launcher.model_device
+            device = resolve_device(scoring.device)
+            checkpoints = _resolve_checkpoints(attempt, scoring)
 
         with attempt.job("read", "Reading") as job:
             check = partial(_check_worker, checkpoints[0], device)
             parts = attempt.parts(job, corpus, check, attempt.model_hints(scoring.device))
-            rows = parts | ReadSchedule(column, len(checkpoints), workspace)
+            rows = parts | ReadSchedule(step_column, len(checkpoints), workspace)
             texts, checked = attempt.keep(
                 rows | GatherSchedule(workspace),
                 rows | CheckSchedule(len(checkpoints), scoring.max_rejected, workspace),
             )
         units = concat([bucket.select(schedule.UNITS.names) for bucket in texts], schedule.UNITS)
-        units, read = units.sort_by("text_id"), checked.only()
+        units, read_summary = units.sort_by("text_id"), checked.only()
         steps = np.array([checkpoint.step for checkpoint in checkpoints])
-        design = settle_design(Design(schedule.cohorts_of(units, column), steps), request.pool)
+        design = settle_design(Design(schedule.cohorts_of(units, step_column), steps), request.pool)
         for warning in warnings(design):
             progress.warning(warning)
 
-        shards, scored = _score(attempt, scoring, checkpoints, texts, units, device)
+        shards, n_scored = _score_checkpoints(attempt, scoring, checkpoints, texts, units, device)
         outcomes = np.empty((len(units), len(checkpoints)))
         windowed = np.zeros(len(units), dtype=bool)
-        for place, file in enumerate(shards):
+        for index, file in enumerate(shards):
             shard = read_shard(file.root, file.shard)
-            outcomes[:, place] = shard["log_likelihood"].to_numpy()
+            outcomes[:, index] = shard["log_likelihood"].to_numpy()
             windowed |= shard["windowed"].to_numpy()
         facts = {
             "counts": {
-                "rejected": read.tally.rejected,
-                "rejected_by_reason": read.tally.reasons,
+                "rejected": read_summary.tally.rejected,
+                "rejected_by_reason": read_summary.tally.reasons,
                 "windowed_texts": int(windowed.sum()),
             },
-            "checkpoints": [_entry(*pair) for pair in zip(checkpoints, shards, strict=True)],
-            "work": {"scored": scored, "reused": outcomes.size - scored},
+            "checkpoints": [_manifest_entry(*pair) for pair in zip(checkpoints, shards, strict=True)],
+            "work": {"scored": n_scored, "reused": outcomes.size - n_scored},
             "timings": attempt.timings,
         }
-        staged = [*shards, *read.rejected]
+        staged = [*shards, *read_summary.rejected]
         return results.publish_profile(request, corpus, workspace, design, outcomes, facts, staged)
 
 
 def _check_worker(checkpoint: Checkpoint, device: str) -> None:
+    """Raise `UsageError` if this worker cannot run a kernel on `device`, or cannot load `checkpoint`."""
     devices.try_device(device)
     check_checkpoint(checkpoint.model, checkpoint.dtype)
 
 
-def _resolve(attempt: Attempt, scoring: Scoring) -> list[Checkpoint]:
+def _resolve_checkpoints(attempt: Attempt, scoring: Scoring) -> list[Checkpoint]:
+    """Pin each checkpoint to its revision, with any scores that the output's earlier profile has for it."""
     published = scores.published_shards(profile_format.manifest_or_none(attempt.workspace.output))
     checkpoints = []
     for step, name, revision in scoring.checkpoints:
@@ -99,7 +113,7 @@ def _resolve(attempt: Attempt, scoring: Scoring) -> list[Checkpoint]:
     return checkpoints
 
 
-def _score(
+def _score_checkpoints(
     attempt: Attempt,
     scoring: Scoring,
     checkpoints: list[Checkpoint],
@@ -107,32 +121,44 @@ def _score(
     units: pa.Table,
     device: str,
 ) -> tuple[list[Staged], int]:
-    """Returns the panel's shards by step, and the number of scores that were missing."""
+    """Run the job that scores each text at each checkpoint, apart from the scores that are already stored.
+
+    `texts` holds the buckets of texts, and `units` has the `text_id` and the `cohort` of each, sorted by id.
+
+    Returns:
+        A staged shard of the panel for each of `checkpoints`, in their order, and the number of scores that
+        had to be computed.
+    """
     workspace = attempt.workspace
     # Checkpoints with the same files share their scores.
-    distinct = list({each.fingerprint: each for each in checkpoints}.values())
+    distinct = list({checkpoint.fingerprint: checkpoint for checkpoint in checkpoints}.values())
     with attempt.step("check", "Checking checkpoints"):
-        pending = [len(scores.unscored(units, scores.known_scores(workspace, each))) for each in distinct]
-        models = [each.model for each, missing in zip(distinct, pending, strict=True) if missing]
-        for place, model in enumerate(models):
-            # Of those that must be downloaded, one stands for all.
-            if place == 0 or (model.is_folder and storage.is_local(model.name)):
+        pending = [
+            len(scores.unscored(units, scores.known_scores(workspace, checkpoint))) for checkpoint in distinct
+        ]
+        models = [
+            checkpoint.model for checkpoint, n_missing in zip(distinct, pending, strict=True) if n_missing
+        ]
+        for index, model in enumerate(models):
+            # Each local folder is checked. Downloads are slow, so the first model stands for all the others.
+            if index == 0 or (model.is_folder and storage.is_local(model.name)):
                 check_checkpoint(model, scoring.dtype)
-    wanted = len(units) * len(distinct)
-    if finished := wanted - sum(pending):
-        attempt.progress.note(f"{finished:,} of {wanted:,} scores are there from an earlier run.")
-    pieces, hints = scores.cut_pieces(distinct, pending), attempt.launcher.model_hints(scoring.device)
-    with attempt.job(
-        "score", "Computing", ModelWork(sum(pending), "scores", scores.results_of(workspace))
-    ) as job:
+    n_scores = len(units) * len(distinct)
+    if n_finished := n_scores - sum(pending):
+        attempt.progress.note(f"{n_finished:,} of {n_scores:,} scores are there from an earlier run.")
+    pieces = scores.cut_pieces(distinct, pending)
+    hints = attempt.launcher.model_hints(scoring.device)
+    work = ModelWork(sum(pending), "scores", scores.results_of(workspace))
+    with attempt.job("score", "Computing", work) as job:
         steps = job | ScorePieces(pieces, texts, workspace, device, hints)
         (panel,) = attempt.keep(steps | StagePanel(checkpoints, attempt.hand_over([units]), workspace))
-    SLOT.empty()
-    by_place = dict(panel)
-    return [by_place[place] for place in sorted(by_place)], sum(pending)
+    SLOT.empty()  # a local job leaves its last checkpoint loaded in this process
+    shard_by_index = dict(panel)
+    return [shard_by_index[index] for index in sorted(shard_by_index)], sum(pending)
 
 
-def _entry(checkpoint: Checkpoint, file: Staged) -> dict[str, Any]:
+def _manifest_entry(checkpoint: Checkpoint, file: Staged) -> dict[str, Any]:
+    """Return what the profile's manifest records of `checkpoint`, whose shard of the panel is `file`."""
     return {
         "step": checkpoint.step,
         "name": checkpoint.model.name,

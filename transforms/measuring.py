@@ -1,4 +1,4 @@
-"""The model stage: pieces of masks through the models, with results stored as they are made."""
+"""The stages that run models: timing them, the screen, measuring the masks, and the interventions."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -20,13 +20,19 @@ from causal_ate.transforms.rounds import InRounds
 
 
 class MeasureMasks(CountedStep):
-    """Gives every mask its effect. Only the step `Models` has the hints, and shuffles fence it in."""
+    """Runs the models on every mask that has no result yet, and stores the results as they are made.
+
+    The input is each bucket's planned `Masks`, and the output is the same `Masks` with their effects filled
+    in. Only the step `Models` has the resource hints, and a shuffle on each side keeps other work off its
+    workers.
+    """
 
     def __init__(self, config: BuildConfig, stats: PCollection[CorpusStats], hints: Hints) -> None:
         super().__init__(config, stats)
         self._hints = hints
 
     def expand(self, planned: PCollection[Masks]) -> PCollection[Masks]:
+        """Cut the pending masks into pieces, measure those, and join the results back to their buckets."""
         pieces = planned | beam.FlatMap(_cut_pieces, AsSingleton(planned | AddUpWork()), self._config)
         models = beam.Map(_measure, *self._context).with_resource_hints(**self._hints)
         results = redistributed(pieces) | MODELS >> models
@@ -35,7 +41,11 @@ class MeasureMasks(CountedStep):
 
 
 class Intervene(CountedStep):
-    """Adds what one intervention finds to the coming tables."""
+    """Runs one intervention, such as the probes, in rounds on a sample of the texts in `buckets`.
+
+    The input is the build's one `Tabulated`. The output is that element with the intervention's files,
+    summaries and work added.
+    """
 
     def __init__(
         self,
@@ -49,47 +59,56 @@ class Intervene(CountedStep):
         self._name, self._kind, self._buckets, self._hints = name, kind, buckets, hints
 
     def expand(self, tabulated: PCollection[Tabulated]) -> PCollection[Tabulated]:
+        """Sample the texts, run the intervention's rounds, and return `tabulated` with what it finds."""
         samples = AsList(self._buckets | beam.Map(self._kind.sample, AsSingleton(self._stats)))
-        inputs, n_rounds = (self._name, self._kind, samples, AsSingleton(tabulated)), self._kind.n_rounds
-        state = tabulated.pipeline | InRounds(
-            running.run, inputs, n_rounds, self._config, self._stats, self._hints
-        )
+        inputs = self._name, self._kind, samples, AsSingleton(tabulated)
+        rounds = InRounds(running.run, inputs, self._kind.n_rounds, self._config, self._stats, self._hints)
+        state = tabulated.pipeline | rounds
         return state | beam.Map(lambda last: replace(last.result, work=last.result.work + last.work))
 
 
 class TimeBudget(CountedStep):
-    """Turns a budget's time into texts, by a trial on a worker that has the models."""
+    """Turns a budget in seconds into one in texts, by timing the models on a worker that has them.
+
+    The input is the `Bucket`s, from which the timed texts come. The output is the one `CorpusStats`, with its
+    `budget` set.
+    """
 
     def __init__(self, config: BuildConfig, stats: PCollection[CorpusStats], hints: Hints) -> None:
         super().__init__(config, stats)
         self._hints = hints
 
     def expand(self, buckets: PCollection[Bucket]) -> PCollection[CorpusStats]:
-        given = AsSingleton(self._stats), AsList(buckets | beam.FlatMap(throughput.sample)), self._config
+        """Time the models on a sample of `buckets`, and return the statistics with a budget in texts."""
+        arguments = AsSingleton(self._stats), AsList(buckets | beam.FlatMap(throughput.sample)), self._config
         return (
             buckets.pipeline
             | beam.Impulse()
-            | MODELS >> beam.Map(_time_budget, *given).with_resource_hints(**self._hints)
+            | MODELS >> beam.Map(_time_budget, *arguments).with_resource_hints(**self._hints)
         )
 
 
 class Screen(CountedStep):
-    """Chooses the words to measure and, for a target error, learns how much their effects vary."""
+    """Chooses the words to measure and, for a target error, learns how much their effects vary.
+
+    The input is the `Bucket`s. The output is the one `CorpusStats`, with the chosen words, their variances
+    and the work that was spent.
+    """
 
     def __init__(self, config: BuildConfig, stats: PCollection[CorpusStats], hints: Hints) -> None:
         super().__init__(config, stats)
         self._hints = hints
 
     def expand(self, buckets: PCollection[Bucket]) -> PCollection[CorpusStats]:
+        """Draw excerpts for each word, run the screen and the pilot on them, and return the statistics."""
         sizes = self._config.first_rounds
         assert sizes
         sized = self._stats | beam.Map(screen.with_sizes, sizes, self._config)
-        found = {
-            "bucket": buckets | Numbered(),
-            "draws": buckets | DrawTexts(sized, sizes),
-        } | beam.CoGroupByKey()
-        excerpts = found | beam.FlatMap(_excerpts, AsSingleton(sized))
-        inputs = AsList(excerpts), running.others(self._config).usual.classifier_passes
+        by_bucket = {"bucket": buckets | Numbered(), "draws": buckets | DrawTexts(sized, sizes)}
+        joined = by_bucket | beam.CoGroupByKey()
+        excerpts = joined | beam.FlatMap(_excerpts, AsSingleton(sized))
+        wanted_by_interventions = running.others(self._config).usual.classifier_passes
+        inputs = AsList(excerpts), wanted_by_interventions
         state = buckets.pipeline | InRounds(
             screen.run, inputs, screen.N_ROUNDS, self._config, self._stats, self._hints
         )
@@ -97,37 +116,49 @@ class Screen(CountedStep):
 
 
 def _time_budget(_: bytes, stats: CorpusStats, samples: list[Any], config: BuildConfig) -> CorpusStats:
+    """Return `stats` with the budget's seconds turned into the number of texts that can be scored in them.
+
+    `samples` holds the `(id, text)` pairs on which the models are timed.
+    """
+
     def texts_in(seconds: float) -> int:
+        """Time the models, and return how many texts fit in what is left of a budget of `seconds`."""
         texts = [text for _, text in sorted(samples)]
-        measured = throughput.measure(texts, stats.lexicon, config, seconds * throughput.SHARE_OF_A_BUDGET)
+        rate = throughput.measure(texts, stats.lexicon, config, seconds * throughput.SHARE_OF_A_BUDGET)
         return forecast.texts_in(
-            budget_planning.seconds_left(config), measured, running.others(config).usual, config
+            budget_planning.seconds_left(config), rate, running.others(config).usual, config
         )
 
     return budget_planning.with_time_as_texts(stats, texts_in, config)
 
 
-def _excerpts(found: tuple[int, dict[str, Any]], stats: CorpusStats) -> Iterator[Any]:
-    for bucket in found[1]["bucket"]:
-        yield screen.excerpts(bucket.texts, list(found[1]["draws"]), stats.lexicon)
+def _excerpts(joined: tuple[int, dict[str, Any]], stats: CorpusStats) -> Iterator[Any]:
+    """Yield a table of excerpts around the drawn words, from one bucket that is joined with its draws."""
+    _, by_name = joined
+    for bucket in by_name["bucket"]:
+        yield screen.excerpts(bucket.texts, list(by_name["draws"]), stats.lexicon)
 
 
 def _cut_pieces(planned: Masks, work: Work, config: BuildConfig) -> Iterator[Piece]:
-    return mask_plans.pending_pieces(
-        planned, mask_plans.piece_size(work, planned.is_proxy_pass, config), config
-    )
+    """Cut a bucket's unmeasured masks into pieces for the workers, sized by the whole build's `work`."""
+    size = mask_plans.piece_size(work, planned.is_proxy_pass, config)
+    return mask_plans.pending_pieces(planned, size, config)
 
 
 def _measure(piece: Piece, stats: CorpusStats, config: BuildConfig) -> tuple[int, Any]:
-    """Beam's RunInference would import torch, whatever the classifier, and the pieces are batches already."""
-    rows, passes = shared_measurer(config, stats).measure_piece(
-        piece, stats, mask_plans.results_of(stats, config)
-    )
+    """Measure one piece of masks, and return `(its bucket's number, (result rows, model passes))`.
+
+    Beam's RunInference is not used. It would import torch whatever the classifier, and the pieces are batches
+    already.
+    """
+    measurer = shared_measurer(config, stats)
+    rows, passes = measurer.measure_piece(piece, stats, mask_plans.results_of(stats, config))
     Metrics.counter("causal_ate", "masks").inc(len(rows))
     Metrics.counter("causal_ate", "forward_passes").inc(passes.mlm_passes + passes.classifier_passes)
     return piece.bucket, (rows, passes)
 
 
-def _complete(_: int, found: dict[str, Iterable[Any]]) -> Masks:
-    (planned,) = found["planned"]
-    return mask_plans.complete(planned, found["results"])
+def _complete(_: int, joined: dict[str, Iterable[Any]]) -> Masks:
+    """Return a bucket's "planned" masks with the "results" of its pieces filled in, one for each mask."""
+    (planned,) = joined["planned"]
+    return mask_plans.complete(planned, joined["results"])

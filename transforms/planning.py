@@ -34,9 +34,14 @@ from causal_ate.transforms.common import (
 
 
 class FitClassifier(CountedStep):
-    """Lets the classifier learn from the corpus, and sums what it can tell of each word with no model."""
+    """Fits a classifier that learns from the corpus, and works out the effect of deleting each word.
+
+    The input is the `Bucket`s. The output is the one `CorpusStats`, whose lexicon then has the fitted values
+    and those effects. For a classifier that does not learn, the statistics pass through unchanged.
+    """
 
     def expand(self, buckets: PCollection[Bucket]) -> PCollection[CorpusStats]:
+        """Fit any learner on `buckets`, and return the statistics with its values and deletion effects."""
         if not self._config.learner:
             return self._stats
         rows = buckets | beam.FlatMap(_training_rows, *self._context)
@@ -50,29 +55,41 @@ class FitClassifier(CountedStep):
 
 
 class SizeSamples(Step):
-    """Fixes the number of texts for each word, before any of their effects is known."""
+    """Fixes the number of texts to sample for each word, before any of their effects is known.
+
+    The input is the one `CorpusStats`, and the output is the same with those sizes in its lexicon.
+    """
 
     def __init__(self, config: BuildConfig, sizes: Sampling) -> None:
         super().__init__(config)
         self._sizes = sizes
 
     def expand(self, stats: PCollection[CorpusStats]) -> PCollection[CorpusStats]:
+        """Return `stats` with each word's sample size in the lexicon."""
         return stats | beam.Map(_with_sizes, self._sizes, self._config)
 
 
 class Numbered(beam.PTransform):  # type: ignore[type-arg]
+    """Turns each `Bucket` into `(its number, the bucket)`, so that it can be joined by that key."""
+
     def expand(self, buckets: PCollection[Bucket]) -> PCollection[tuple[int, Bucket]]:
+        """Key each bucket by its number."""
         return buckets | beam.Map(lambda bucket: (bucket.number, bucket))
 
 
 class DrawTexts(beam.PTransform):  # type: ignore[type-arg]
-    """Gives each bucket's share of every word's sample."""
+    """Draws each word's sample of texts from the whole corpus, by seeded priorities.
+
+    The input is the `Bucket`s. The output is `(bucket number, table)` pairs, whose tables have the schema
+    `sampling.DRAWS` and hold the draws that lie in that bucket.
+    """
 
     def __init__(self, stats: PCollection[CorpusStats], sizes: Sampling) -> None:
         super().__init__()
         self._stats, self._seed = stats, sizes.seed
 
     def expand(self, buckets: PCollection[Bucket]) -> PCollection[tuple[int, pa.Table]]:
+        """Draw candidates in each bucket, keep each word's first ones, and key those by bucket again."""
         return (
             buckets
             | beam.FlatMap(_draw, AsSingleton(self._stats), self._seed)
@@ -82,9 +99,10 @@ class DrawTexts(beam.PTransform):  # type: ignore[type-arg]
 
 
 class PlanMasks(CountedStep):
-    """Draws each word's texts, and joins their masks with earlier attempts' results and reused tables.
+    """Draws each word's texts, and joins their masks with the results of earlier attempts and reused tables.
 
-    It also gives the statistics, from which a budget may have dropped words.
+    The input is the `Bucket`s. The output is two collections: the one `CorpusStats`, from which a budget may
+    have dropped words, and each bucket's planned `Masks`.
     """
 
     def __init__(self, config: BuildConfig, stats: PCollection[CorpusStats], sizes: Sampling) -> None:
@@ -92,42 +110,49 @@ class PlanMasks(CountedStep):
         self._sizes = sizes
 
     def expand(self, buckets: PCollection[Bucket]) -> Any:
+        """Plan each bucket's masks within any budget, and return the statistics and the masks."""
         stats, config = self._context
         draws = buckets | DrawTexts(self._stats, self._sizes)
         pieces = self._stats | beam.FlatMap(_finished_pieces, config)
         finished = redistributed(pieces) | beam.FlatMap(_read_finished, stats, config)
         tables = self._config.reused
-        replacements = [(place, shard) for place, table in enumerate(tables) for shard in table.replacements]
-        # Results are those of one classifier, and replacements serve any.
-        same = [table for table in tables if table.method == self._config.method]
-        results = [(table.root, shard) for table in same for shard in table.results]
-        found = {
-            "bucket": buckets | Numbered(),
-            "draws": draws,
-            "finished": finished,
-        }
+        replacements = [(index, shard) for index, table in enumerate(tables) for shard in table.replacements]
+        # Stored replacements serve any classifier, but stored results serve only the same method.
+        same_method = [table for table in tables if table.method == self._config.method]
+        results = [(table.root, shard) for table in same_method for shard in table.results]
+        by_bucket = {"bucket": buckets | Numbered(), "draws": draws, "finished": finished}
         for name, shards, read in (
             ("reused", results, _read_reused),
             ("replacements", replacements, _read_replacements),
         ):
             if shards:
-                found[name] = buckets.pipeline | name >> Spread(shards) | flat_map_tuple(read, stats, config)
-        grouped = found | beam.CoGroupByKey() | "WithTexts" >> beam.FlatMapTuple(_with_texts)
+                by_bucket[name] = (
+                    buckets.pipeline | name >> Spread(shards) | flat_map_tuple(read, stats, config)
+                )
+        grouped = by_bucket | beam.CoGroupByKey() | "WithTexts" >> beam.FlatMapTuple(_with_texts)
         masks = grouped | beam.Map(mask_plans.plan_bucket, self._sizes, stats, config)
         if not config.budget or config.settings.dry_run:
             return self._stats, masks
+        # The first plan gives each word's cost. The masks are then planned again, for the words that fit.
         costs = masks | beam.Map(budget_planning.word_costs, stats, config)
         costs = costs | beam.CombineGlobally(sum_tables(budget_planning.COSTS, "word"))
-        given = running.others(config).usual.classifier_passes, config
-        fitted = self._stats | beam.Map(budget_planning.with_affordable_words, AsSingleton(costs), *given)
-        again = beam.Map(mask_plans.plan_bucket, self._sizes, AsSingleton(fitted), config)
-        return fitted, grouped | "WithinBudget" >> again
+        wanted_by_interventions = running.others(config).usual.classifier_passes
+        affordable_stats = self._stats | beam.Map(
+            budget_planning.with_affordable_words, AsSingleton(costs), wanted_by_interventions, config
+        )
+        plan_again = beam.Map(mask_plans.plan_bucket, self._sizes, AsSingleton(affordable_stats), config)
+        return affordable_stats, grouped | "WithinBudget" >> plan_again
 
 
 class SubsampleMasks(CountedStep):
-    """From a proxy pass's proxies to the masks that are perturbed, and the replacements that each gets."""
+    """Chooses, by their proxy effects, which masks to measure in full, and how many replacements each gets.
+
+    The input is each bucket's `Masks` after the proxy pass. The output is each bucket's chosen `Masks`, still
+    to be measured. Under a budget, the subsample is scaled down until it fits.
+    """
 
     def expand(self, proxied: PCollection[Masks]) -> PCollection[Masks]:
+        """Find the largest scale of subsample that any budget allows, and subsample each bucket at it."""
         scale: Any = 1.0
         if self._config.budget:
             costs = proxied | beam.Map(_costs_by_scale, *self._context)
@@ -136,29 +161,38 @@ class SubsampleMasks(CountedStep):
 
 
 class AddUpWork(beam.PTransform):  # type: ignore[type-arg]
+    """Adds up the counts of masks and model passes, from each bucket's `Masks` to one `Work`."""
+
     def expand(self, masks: PCollection[Masks]) -> PCollection[Work]:
+        """Return the one `Work` that is the sum over all the buckets' `masks`."""
         return masks | "Work" >> beam.Map(lambda bucket: bucket.work) | Gather(Work.total)
 
 
 def _training_rows(bucket: Bucket, stats: CorpusStats, config: BuildConfig) -> Iterator[pa.Table]:
-    if (
-        config.learner
-        and (rows := config.learner.training_rows(bucket.texts, training(stats, config))) is not None
-    ):
-        yield rows
+    """Yield the table of the bucket's rows on which the classifier is to be fitted, if it needs any."""
+    if config.learner:
+        rows = config.learner.training_rows(bucket.texts, training(stats, config))
+        if rows is not None:
+            yield rows
 
 
 def _fit(stats: CorpusStats, rows: list[pa.Table], config: BuildConfig) -> CorpusStats:
+    """Fit the classifier on the training `rows`, and return `stats` with its values in the lexicon."""
     with config.workspace.step():
         lexicon = config.learner.fit(stats.lexicon, rows) if config.learner else stats.lexicon
     return replace(stats, lexicon=deletion.with_phrase_values(lexicon))
 
 
 def _deletion_sums(bucket: Bucket, stats: CorpusStats, config: BuildConfig) -> pa.Table:
+    """Return, for each word, the sums of the effects of deleting it from this bucket's texts."""
     return deletion.deletion_sums(bucket.texts, stats.lexicon, config.settings.flag_at)
 
 
 def _with_deletions(stats: CorpusStats, sums: pa.Table, config: BuildConfig) -> CorpusStats:
+    """Return `stats` with each word's deletion effect in its lexicon, from the whole corpus's `sums`.
+
+    If the build chooses its words and has no screen, they are chosen here by those effects.
+    """
     stats = replace(stats, lexicon=deletion.with_deletions(stats.lexicon, sums))
     if config.chooses_words and not config.screen:
         return screen.with_chosen(stats, word_selection.known_proxies(stats.lexicon), config)
@@ -166,48 +200,59 @@ def _with_deletions(stats: CorpusStats, sums: pa.Table, config: BuildConfig) -> 
 
 
 def _with_sizes(stats: CorpusStats, sizes: Sampling, config: BuildConfig) -> CorpusStats:
-    return replace(
-        stats, lexicon=sampling.with_sizes(stats.lexicon, mask_plans.sampling_of(sizes, stats, config))
-    )
+    """Return `stats` with each word's sample size in its lexicon, by `sizes` or a screen's change of them."""
+    sizes = mask_plans.sampling_of(sizes, stats, config)
+    return replace(stats, lexicon=sampling.with_sizes(stats.lexicon, sizes))
 
 
 def _costs_by_scale(proxied: Masks, stats: CorpusStats, config: BuildConfig) -> list[float]:
+    """Return the classifier passes that this bucket's subsample would cost at each of `SCALES`."""
     scaled = (mask_plans.subsample_bucket(proxied, scale, stats, config) for scale in SCALES)
     return [budget_planning.perturbing_cost(masks, config) for masks in scaled]
 
 
 def _draw(bucket: Bucket, stats: CorpusStats, seed: int) -> Iterator[tuple[int, pa.Table]]:
+    """Draw this bucket's candidates for each word's sample, and yield them as `(word shard, table)` pairs."""
     draws = sampling.draw_contexts(bucket.texts, bucket.number, stats.lexicon, seed)
     return split_by(draws, draws["word"].to_numpy() % stats.layout.shards)
 
 
 def _finished_pieces(stats: CorpusStats, config: BuildConfig) -> list[str]:
+    """Return the names of the pieces for which earlier attempts at this build have stored results."""
     return mask_plans.results_of(stats, config).pieces()
 
 
 def _read_finished(piece: str, stats: CorpusStats, config: BuildConfig) -> Iterator[tuple[int, Any]]:
-    rows = concat(
-        list(mask_plans.results_of(stats, config).stored(piece, planning.MEASURED)), planning.MEASURED
-    )
+    """Read the results that an earlier attempt stored for `piece`, and yield `(bucket, rows)` pairs."""
+    tables = mask_plans.results_of(stats, config).stored(piece, planning.MEASURED)
+    rows = concat(list(tables), planning.MEASURED)
     return by_text_bucket(rows, stats.layout.buckets)
 
 
 def _read_reused(
     root: str, shard: Shard, stats: CorpusStats, config: BuildConfig
 ) -> Iterator[tuple[int, Any]]:
+    """Read a `shard` of results from the reused table at `root`, and yield `(bucket, rows)` pairs."""
     with config.workspace.step():
         rows = planning.as_measured([read_shard(root, shard)])
     return by_text_bucket(rows, stats.layout.buckets)
 
 
 def _read_replacements(
-    place: int, shard: Shard, stats: CorpusStats, config: BuildConfig
+    index: int, shard: Shard, stats: CorpusStats, config: BuildConfig
 ) -> Iterator[tuple[int, Any]]:
+    """Read a `shard` of replacements from the reused table at `index`, and yield `(bucket, rows)` pairs."""
     with config.workspace.step():
-        stored = read_replacements(config.reused[place], shard, config.replacer.most_offered)
+        stored = read_replacements(config.reused[index], shard, config.replacer.most_offered)
     return by_text_bucket(stored, stats.layout.buckets)
 
 
-def _with_texts(_: int, found: dict[str, Iterable[Any]]) -> Iterator[mask_plans.Found]:
-    for bucket in found["bucket"]:  # none where a reused table has texts and this corpus has not
-        yield mask_plans.Found(bucket, *(list(found.get(name, ())) for name in mask_plans.Found._fields[1:]))
+def _with_texts(_: int, joined: dict[str, Iterable[Any]]) -> Iterator[mask_plans.Found]:
+    """Yield one record of a bucket with all that was `joined` to it: its draws and any earlier work.
+
+    Nothing is yielded for a bucket in which a reused table has texts and this corpus has none.
+    """
+    for bucket in joined["bucket"]:
+        # `Found` has the bucket, and then a list of tables for each of the other joined collections.
+        tables = [list(joined.get(name, ())) for name in mask_plans.Found._fields[1:]]
+        yield mask_plans.Found(bucket, *tables)

@@ -26,9 +26,16 @@ from causal_ate.transforms.common import (
     sum_tables,
 )
 
+# The number of a user's elements that make one batch of rows.
+_PAIRS_PER_BATCH = 10_000
+
 
 class AfterWorkerCheck(beam.PTransform):  # type: ignore[type-arg]
-    """Passes the elements on once a worker has found the launcher's `announce`ment and loaded the models."""
+    """Passes any elements on unchanged, but only after one worker has shown that it can do the work.
+
+    That worker must see the launcher's file in the workspace, have the same release, and succeed in
+    `load_models`.
+    """
 
     def __init__(
         self, workspace: Workspace, load_models: Callable[[], object], hints: dict[str, Any]
@@ -37,31 +44,32 @@ class AfterWorkerCheck(beam.PTransform):  # type: ignore[type-arg]
         self._workspace, self._load_models, self._hints = workspace, load_models, hints
 
     def expand(self, elements: PCollection[Any]) -> PCollection[Any]:
-        # With the models' hints, so that it is one of their workers that is checked.
+        """Run the check once, and return `elements`, which wait for it as a side input."""
+        # The check has the models' resource hints, so that it runs on the kind of worker that they will.
         check = beam.Map(_check, self._workspace, self._load_models).with_resource_hints(**self._hints)
         checked = elements.pipeline | beam.Impulse() | "CheckWorker" >> check
         return elements | "AfterCheck" >> beam.Map(lambda element, _: element, AsList(checked))
 
 
 def _check(_: bytes, workspace: Workspace, load_models: Callable[[], object]) -> None:
+    """Raise `UsageError` unless this worker has the launcher's workspace and release, and the models."""
     worker_check.check(workspace, load_models)
 
 
-_PAIRS_AT_ONCE = 10_000
-
-
 class ReadParts(Step):
-    """From the numbered parts of a corpus's files or frame to batches of rows."""
+    """Reads a corpus's files or frame, from `(index, Part)` pairs to batches of `Rows`."""
 
     def expand(self, parts: PCollection[tuple[int, Part]]) -> PCollection[Rows]:
+        """Read each of the corpus's `parts` into batches of rows, and count them in Beam's metrics."""
         return parts | flat_map_tuple(reading.read_part, self._config) | beam.Map(_counted)
 
 
 class ReadPairs(Step):
-    """From `(text, label)` pairs, or plain texts, to batches of rows."""
+    """Reads a user's collection, from `(text, label)` pairs or plain texts to batches of `Rows`."""
 
     def expand(self, pairs: PCollection[Any]) -> PCollection[Rows]:
-        batches = pairs | beam.BatchElements(_PAIRS_AT_ONCE, _PAIRS_AT_ONCE)
+        """Batch the `pairs` and read them. A missing label is a fault only if some other pair has one."""
+        batches = pairs | beam.BatchElements(_PAIRS_PER_BATCH, _PAIRS_PER_BATCH)
         labelled = batches | beam.Map(_has_labels) | beam.CombineGlobally(any)
         return (
             batches
@@ -71,46 +79,67 @@ class ReadPairs(Step):
 
 
 class GatherTexts(Step):
-    """Brings equal texts together, in buckets of bounded size, and sets the held-out ones aside."""
+    """Merges duplicate texts into buckets of bounded size, and sets the held-out texts aside.
+
+    The input is batches of `Rows`, and the output is a `Bucket` for each bucket that has texts.
+    """
 
     def expand(self, rows: PCollection[Rows]) -> PCollection[Bucket]:
+        """Group the texts of `rows` by hash, and return a `Bucket` of distinct texts for each group."""
         return rows | GroupByBucket() | map_tuple(reading.gather_bucket, self._config)
 
 
 class GroupByBucket(beam.PTransform):  # type: ignore[type-arg]
-    """Gives each bucket's number, its tables of texts, and the layout."""
+    """Shuffles texts into buckets by their hashes, so that equal texts come together.
+
+    The input is batches of `Rows`. The output is `(bucket number, its tables of texts, Layout)`.
+    """
 
     def expand(self, rows: PCollection[Rows]) -> PCollection[tuple[int, list[pa.Table], Layout]]:
+        """Choose the layout, and return each bucket's number with its tables of texts and that layout."""
         layout = AsSingleton(rows | ChooseLayout())
         return rows | beam.FlatMap(_by_bucket, layout) | beam.GroupByKey() | map_tuple(_listed, layout)
 
 
 class ChooseLayout(beam.PTransform):  # type: ignore[type-arg]
+    """Chooses the numbers of buckets and shards by total size, from batches of `Rows` to one `Layout`."""
+
     def expand(self, rows: PCollection[Rows]) -> PCollection[Layout]:
+        """Return the one `Layout` that suits the total bytes of the texts in `rows`."""
         sizes = rows | "Size" >> beam.Map(lambda batch: batch.texts.nbytes)
-        return sizes | Gather(lambda each: Layout.for_size(sum(each)))
+        return sizes | Gather(lambda batch_bytes: Layout.for_size(sum(batch_bytes)))
 
 
 def _counted(rows: Rows) -> Rows:
+    """Add a batch's texts and rejected rows to Beam's counters, and return the batch unchanged."""
     Metrics.counter("causal_ate", "texts").inc(rows.tally.texts)
     Metrics.counter("causal_ate", "rejected").inc(rows.tally.rejected)
     return rows
 
 
 def _has_labels(pairs: list[Any]) -> bool:
+    """Return whether any readable element of `pairs` has a label."""
     return any(isinstance(row, Row) and row.label for row in pair_rows(pairs))
 
 
 def _by_bucket(rows: Rows, layout: Layout) -> Iterator[tuple[int, pa.Table]]:
+    """Split a batch's texts by their hashes, and yield `(bucket number, table)` pairs."""
     return by_text_bucket(rows.texts, layout.buckets)
 
 
 def _listed(number: int, tables: Any, layout: Layout) -> tuple[int, list[pa.Table], Layout]:
+    """Return a bucket's `number`, its grouped `tables` as a list, and the `layout`."""
     return number, list(tables), layout
 
 
 class CountWords(Step):
+    """Counts the texts, and the positive texts, in which each word occurs.
+
+    The input is the `Bucket`s, and the output is a `WordCounts` for each shard of words.
+    """
+
     def expand(self, buckets: PCollection[Bucket]) -> PCollection[WordCounts]:
+        """Count each bucket's words, and add up the counts within each shard of words."""
         return (
             buckets
             | beam.FlatMap(_count)
@@ -120,7 +149,11 @@ class CountWords(Step):
 
 
 class CorpusStatistics(Step):
-    """Gives the one `CorpusStats`, with the words to measure, or refuses the corpus."""
+    """Works out the corpus's statistics and the words to measure, or refuses the corpus.
+
+    The input is batches of `Rows`, and the `buckets` and word `counts` are side inputs. The output is the one
+    `CorpusStats`.
+    """
 
     def __init__(
         self, config: BuildConfig, buckets: PCollection[Bucket], counts: PCollection[WordCounts]
@@ -129,6 +162,7 @@ class CorpusStatistics(Step):
         self._buckets, self._counts = buckets, counts
 
     def expand(self, rows: PCollection[Rows]) -> PCollection[CorpusStats]:
+        """Summarise each batch, bucket and shard, and combine the summaries into the one `CorpusStats`."""
         batches = rows | beam.Map(_batch_facts)
         buckets = AsList(self._buckets | beam.Map(_bucket_facts))
         shards = AsList(self._counts | beam.Map(_shard_facts, self._config))
@@ -136,21 +170,26 @@ class CorpusStatistics(Step):
 
 
 def _count(bucket: Bucket) -> Iterator[tuple[int, pa.Table]]:
+    """Count the words of one bucket's texts, and yield the counts as `(word shard, table)` pairs."""
     return by_word_shard(counting.count_words(bucket.texts), bucket.layout.shards)
 
 
 def _batch_facts(batch: Rows) -> tuple[Tally, list[Staged], int]:
+    """Return a batch's tally, its files of rejected rows, and the size of its texts in bytes."""
     return batch.tally, batch.rejected, batch.texts.nbytes
 
 
 def _bucket_facts(bucket: Bucket) -> tuple[Size, list[Staged]]:
+    """Return a bucket's counts of texts and word occurrences, and its files of held-out texts."""
     return reading.bucket_size(bucket), bucket.held_out
 
 
 def _shard_facts(shard: WordCounts, config: BuildConfig) -> tuple[Size, pa.Table]:
+    """Return a shard's counts of words and of withheld words, and its rows of the lexicon."""
     settings = config.settings
     rows = lexicon_rows(shard.counts, settings.min_count, config.listed_words, bool(settings.phrases))
-    return Size(words=int((~counting.are_phrases(shard.counts)).sum()), withheld=shard.withheld), rows
+    n_words = int((~counting.are_phrases(shard.counts)).sum())
+    return Size(words=n_words, withheld=shard.withheld), rows
 
 
 def _statistics(
@@ -159,12 +198,14 @@ def _statistics(
     shards: list[tuple[Size, pa.Table]],
     config: BuildConfig,
 ) -> CorpusStats:
-    return reading.corpus_statistics(
-        Tally.merge(tally for tally, _, _ in batches),
-        Size.total(size for size, _ in (*buckets, *shards)),
-        [rows for _, rows in shards],
-        [file for _, files, _ in batches for file in files]
-        + [file for _, files in buckets for file in files],
-        Layout.for_size(sum(size for _, _, size in batches)),
-        config,
-    )
+    """Return the corpus's statistics, or raise `UsageError` if no table can be built from it.
+
+    `batches`, `buckets` and `shards` hold the results of `_batch_facts`, `_bucket_facts` and `_shard_facts`.
+    """
+    tally = Tally.merge(batch_tally for batch_tally, _, _ in batches)
+    size = Size.total(part_size for part_size, _ in (*buckets, *shards))
+    lexicon_tables = [rows for _, rows in shards]
+    rejected = [file for _, files, _ in batches for file in files]
+    held_out = [file for _, files in buckets for file in files]
+    layout = Layout.for_size(sum(n_bytes for _, _, n_bytes in batches))
+    return reading.corpus_statistics(tally, size, lexicon_tables, rejected + held_out, layout, config)

@@ -1,4 +1,4 @@
-"""A table's scorer as a step of other people's pipelines."""
+"""A transform that scores texts with a table, for use in other people's pipelines."""
 
 import math
 import os
@@ -16,12 +16,13 @@ from causal_ate.table import table_format
 
 
 class ScoreTexts(beam.PTransform):  # type: ignore[type-arg]
-    """Turns each element into `(element, score)`.
+    """Scores the text of each element with a table, and turns the element into `(element, score)`.
 
     Args:
-        table: a table's folder, which every worker must be able to read.
-        p, scorer: as in `Table.score`.
-        text: gives an element's text. Without it, the elements are strings.
+        table: A table's folder, which every worker must be able to read.
+        p: The order of the norm, as in `Table.score`.
+        scorer: Which of the table's scorers to use, as in `Table.score`.
+        text: A function that returns an element's text. Without it, the elements must be strings.
     """
 
     def __init__(
@@ -39,20 +40,23 @@ class ScoreTexts(beam.PTransform):  # type: ignore[type-arg]
         self._text = text
 
     def expand(self, elements: Any) -> Any:
+        """Check that the folder holds a table, and return the `(element, score)` pairs."""
         table_format.read_manifest(self._location)  # a wrong folder fails here, not on a worker
         return elements | beam.ParDo(_Score(self._location, self._p, self._scorer, self._text))
 
 
 class _Score(beam.DoFn):
+    """Pairs each element with the score that the table at `location` gives its text."""
+
     def __init__(self, location: str, p: float, scorer: Scorer, text: Callable[[Any], str] | None) -> None:
         self._location, self._p, self._scorer, self._text = location, p, scorer, text
         self._shared = Shared()
 
     def setup(self) -> None:
+        """Load the table, once for all the threads of this worker process."""
         self._table = self._shared.acquire(lambda: Table.load(self._location))
 
     def process(self, element: Any) -> Iterator[tuple[Any, float]]:
-        yield (
-            element,
-            self._table.score(self._text(element) if self._text else element, self._p, scorer=self._scorer),
-        )
+        """Yield `(element, score)`."""
+        text = self._text(element) if self._text else element
+        yield element, self._table.score(text, self._p, scorer=self._scorer)

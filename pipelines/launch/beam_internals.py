@@ -1,4 +1,4 @@
-"""All that we use of Beam that it does not promise to keep. Each has no public way."""
+"""Every use of a part of Beam that Beam does not promise to keep. None of them has a public alternative."""
 
 import importlib
 import inspect
@@ -26,24 +26,27 @@ from apache_beam.typehints import decorators
 
 
 def is_worker_thread(thread: threading.Thread | None) -> bool:
-    """The local runner waits for ever on a worker process that died. Only this thread's error shows it."""
+    """Return whether `thread` is the one in which the local runner runs a worker process.
+
+    The runner waits for ever on a worker process that has died. Only this thread's error shows the death.
+    """
     return thread is not None and thread.name == "run_worker"
 
 
 def is_lost_connection(error: BaseException | None) -> bool:
-    """Each thread that spoke to a dead worker then fails with this."""
+    """Return whether `error` is a gRPC error, with which each thread that spoke to a dead worker fails."""
     return isinstance(error, grpc.RpcError)
 
 
 def listening_threads() -> set[threading.Thread]:
-    """Those of the local runner that wait on a worker, and so fail when it dies."""
+    """Return the local runner's threads that wait on a worker, and so fail when it dies."""
     names = ("run_worker", "beam_control_read", "read_grpc_client_inputs")
     return {thread for thread in threading.enumerate() if thread.name in names}
 
 
 @dataclass
 class Started:
-    """What the local runner has started for its workers."""
+    """The gRPC servers and the worker processes that the local runner has started."""
 
     servers: list[grpc.Server] = field(default_factory=list)
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
@@ -51,43 +54,55 @@ class Started:
 
 @contextmanager
 def serving_on_loopback() -> Iterator[Started]:
-    """The local runner's servers ask for no password, and it binds them to every interface."""
+    """Bind the local runner's servers to localhost within the block, and yield a record of what it starts.
+
+    Those servers ask for no password, and Beam would bind them to every interface.
+    """
     started = Started()
 
     def server(*arguments: Any, **options: Any) -> grpc.Server:
-        made = grpc.server(*arguments, **options)
-        bind = made.add_insecure_port
-        made.add_insecure_port = lambda address: bind(f"localhost:{address.rpartition(':')[2]}")
-        started.servers.append(made)
-        return made
+        """Create and record a gRPC server that listens on localhost, whatever address it is given."""
+        grpc_server = grpc.server(*arguments, **options)
+        bind = grpc_server.add_insecure_port
+        grpc_server.add_insecure_port = lambda address: bind(f"localhost:{address.rpartition(':')[2]}")
+        started.servers.append(grpc_server)
+        return grpc_server
 
     def popen(command: str, **options: Any) -> subprocess.Popen[bytes]:
-        # So that the process is the worker itself, and not a shell around it.
-        started.processes.append(subprocess.Popen("exec " * (os.name == "posix") + command, **options))
+        """Start and record a worker process."""
+        if os.name == "posix":
+            command = "exec " + command  # so that the process is the worker itself, and not a shell around it
+        started.processes.append(subprocess.Popen(command, **options))
         return started.processes[-1]
 
-    own_grpc = SimpleNamespace(**vars(grpc) | {"server": server})
-    own_subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": popen})
+    patched_grpc = SimpleNamespace(**vars(grpc) | {"server": server})
+    patched_subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": popen})
     with (
-        mock.patch.object(worker_handlers, "grpc", own_grpc),
-        mock.patch.multiple(local_job_service, grpc=own_grpc, subprocess=own_subprocess),
+        mock.patch.object(worker_handlers, "grpc", patched_grpc),
+        mock.patch.multiple(local_job_service, grpc=patched_grpc, subprocess=patched_subprocess),
     ):
         yield started
 
 
 def import_dataflow_client() -> None:
-    """Beam imports it only as it submits, and names no extra when that fails."""
+    """Import Beam's Dataflow client, which raises `ImportError` if Google's libraries are missing.
+
+    Beam itself imports it only as it submits a job, and names no extra when that fails.
+    """
     importlib.import_module("apache_beam.runners.dataflow.internal.apiclient")
 
 
 def options_validator(options: PipelineOptions) -> Any:
-    """Beam's checks of Dataflow's options, without those that contact Google."""
+    """Return Beam's validator of Dataflow's options, without the checks that contact Google."""
     return PipelineOptionsValidator(options, None)
 
 
 @contextmanager
 def outside_interactive_beam() -> Iterator[None]:
-    """In IPython, building any graph imports Beam's interactive runner, which fails with pandas 3."""
+    """Make Beam build graphs within the block as if it were not in IPython.
+
+    In IPython, building any graph imports Beam's interactive runner, which fails with pandas 3.
+    """
     module = vars(apache_beam.pipeline)
     original = module.get("alter_label_if_ipython")
     module["alter_label_if_ipython"] = lambda *_: None
@@ -99,10 +114,11 @@ def outside_interactive_beam() -> Iterator[None]:
 
 @contextmanager
 def less_introspection() -> Iterator[None]:
-    """Beam's look at itself would be half of a small build's time.
+    """Cache or turn off Beam's inspection of its own steps within the block, to make small jobs faster.
 
-    It inspects every method of every step many times over, reads their source, records a traceback for each
-    type hint, and lists the globals of every loaded module each time that it weighs a side input.
+    That inspection would be half of a small build's time. Beam inspects every method of every step many times
+    over, reads their source, records a traceback for each type hint, and lists the globals of every loaded
+    module each time that it weighs a side input.
     """
     core, find_specs = apache_beam.transforms.core, userstate.get_dofn_specs
     find_signature = getattr(core, "get_signature", inspect.signature)
@@ -110,6 +126,7 @@ def less_introspection() -> Iterator[None]:
     specs: dict[Any, Any] = {}
 
     def get_signature(function: Any) -> Any:
+        """Return the signature of `function`, which is cached if it is a method."""
         if not inspect.ismethod(function):
             return find_signature(function)
         if function.__func__ not in signatures:
@@ -117,6 +134,7 @@ def less_introspection() -> Iterator[None]:
         return signatures[function.__func__]
 
     def get_dofn_specs(step: Any) -> Any:
+        """Return the state and timer specs of a DoFn, cached by its class and its `process` method."""
         if (key := (type(step), getattr(step.process, "__func__", None))) not in specs:
             specs[key] = find_specs(step)
         return specs[key]
@@ -124,6 +142,7 @@ def less_introspection() -> Iterator[None]:
     weigh = partial(statecache.objsize.get_deep_size, exclude_modules_globals=False)
 
     def yields_and_returns(_: Any) -> bool:
+        """Answer no to Beam's check for a function that both yields and returns, without reading it."""
         return False
 
     with (

@@ -16,15 +16,24 @@ from causal_ate.pipelines.launch.options import ParsedOnce, SharedByJobs, unknow
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect")
 _POLL_SECONDS = 1.0
-# A worker's step takes about 10 seconds.
+# How long to wait for the workers after Ctrl-C. A worker's step takes about 10 seconds.
 _STOPPING_SECONDS = 15.0
 
 
 class Launcher:
+    """Creates and runs jobs on the runner that a user's Beam options choose.
+
+    Attributes:
+        runs_here: Whether the runner is the local one.
+        runs_in_this_process: Whether it is local and also starts no worker processes.
+        unchecked_options: The options that Beam does not know, and which go to a job server unchecked.
+    """
+
     def __init__(self, arguments: Sequence[str]) -> None:
+        """Parse Beam's command-line `arguments`, and raise `UsageError` for a bad option or runner."""
         unknown = unknown_options(arguments)
         self._arguments = list(arguments)
-        # Types choose compact coders for a cluster. Here, inferring them takes longer than they save.
+        # Type checks choose compact coders for a cluster. Locally, they take longer than they save.
         self._local_options = SharedByJobs(
             self._arguments, save_main_session=False, pipeline_type_check=False
         )
@@ -34,9 +43,13 @@ class Launcher:
         self.runs_in_this_process = self.runs_here and not local.has_worker_processes(self._local_options)
         # A job server adds options of its own, such as Flink's --number_of_execution_retries.
         has_job_server = not self.runs_here and kind != "dataflow"
-        for option, meant in unknown.items():
-            if meant or not has_job_server:
-                advice = f"Did you mean {meant}?" if meant else "causal-ate's own settings do not go there."
+        for option, suggestion in unknown.items():
+            if suggestion or not has_job_server:
+                advice = (
+                    f"Did you mean {suggestion}?"
+                    if suggestion
+                    else "causal-ate's own settings do not go there."
+                )
                 raise UsageError(f"{option}, in `beam_options`, is not one of Beam's options. {advice}")
         self.unchecked_options = list(unknown)
         self._dataflow = Dataflow(self._options()) if kind == "dataflow" else None
@@ -47,23 +60,28 @@ class Launcher:
                 raise UsageError(f"--runner {runner}: {error}") from error
 
     def check_locations(self, locations: Iterable[tuple[str, str]]) -> None:
-        """Refuses a location that this runner's workers cannot open. Each comes after its name."""
+        """Raise `UsageError` for a location that this runner's workers are known to be unable to open.
+
+        Each item of `locations` is what to call it in a message, and then its path or URL. Only Dataflow
+        refuses any.
+        """
         if self._dataflow:
             self._dataflow.check_locations(locations)
 
     def model_hints(self, device: str) -> dict[str, Any]:
-        """Resource hints for the step that runs the models."""
+        """Return the resource hints for steps that run models on `device`. Only Dataflow has any."""
         return self._dataflow.model_hints(device) if self._dataflow else {}
 
     def device_warning(self, device: str) -> str | None:
+        """Return a warning if this runner's workers may be unable to use `device`, and else None."""
         return self._dataflow.device_warning(device) if self._dataflow else None
 
     def model_device(self, device: str) -> str:
-        """What `device` means on the workers, as far as is known here."""
+        """Return the device that the setting `device` means on the workers, as far as is known here."""
         return self._dataflow.model_device(device) if self._dataflow else device
 
     def pipeline(self, name: str) -> beam.Pipeline:
-        """An empty job. On Dataflow, `name` ends the job's name."""
+        """Return an empty pipeline for the next job. On Dataflow, the job's name ends in `name`."""
         if self.runs_here:
             # DirectRunner would download another engine when it is online.
             return beam.Pipeline("FnApiRunner", self._local_options)
@@ -77,11 +95,18 @@ class Launcher:
         note: Callable[[str], None] = lambda message: None,
         stop: Callable[[], None] = lambda: None,
     ) -> None:
-        """Runs a job to its end, and calls `tick` about once a second. On Ctrl-C, `stop` is to ask a local
-        job's workers to end. A cluster's job goes on."""
+        """Run `pipeline` to its end, and raise whatever error it fails with.
+
+        Args:
+            pipeline: The job.
+            tick: Is called about once a second while the job runs.
+            note: Is called with each message for the user.
+            stop: Is called on Ctrl-C, to ask a local job's workers to end. A cluster's job goes on.
+        """
         outcome: Future[None] = Future()
 
         def run_to_end() -> None:
+            """Submit the job, wait for it, and put its success or its error into `outcome`."""
             try:
                 result = self._dataflow.submit(pipeline, note) if self._dataflow else pipeline.run()
                 state = result.wait_until_finish()
@@ -93,7 +118,7 @@ class Launcher:
                     outcome.set_exception(error)
 
         with local.workers(pipeline.options, outcome):
-            # In a thread, because the local runner waits for ever on a worker that has died.
+            # It runs in a thread, since the local runner waits for ever on a worker that has died.
             threading.Thread(target=run_to_end, daemon=True).start()
             try:
                 while not wait([outcome], _POLL_SECONDS).done:
@@ -108,5 +133,6 @@ class Launcher:
         outcome.result()
 
     def _options(self) -> PipelineOptions:
-        # Nothing of ours lives in __main__.
+        """Return a fresh copy of the user's options, for a job on a cluster."""
+        # Nothing of ours lives in __main__, so the workers do not need its session.
         return ParsedOnce(self._arguments, save_main_session=False)

@@ -25,7 +25,7 @@ _KEYS = {"accessKey": "test-key", "secretKey": "test-secret"}
 
 @contextmanager
 def object_stores(folder: Path, *, s3: bool):
-    """Starts the servers, each with one bucket, for this process and its children. A model is put in one."""
+    """Start the servers for this process and its children, each with one bucket. A model is put in one."""
     gcs_port, s3_port, *other_ports = _free_ports(9)
     environment = {
         "HOME": str(folder),  # no one's stored keys or tokens
@@ -131,7 +131,7 @@ def _server(name, flags, folder, port, prepare):
 
 
 def _free_ports(count):
-    """Below Flink's, and those that the system hands out by itself while a server starts."""
+    """Return free ports below Flink's, and below those that the system hands out while a server starts."""
     free = []
     for port in random.sample(range(10_000, 20_000), 1000):
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):

@@ -43,7 +43,7 @@ class Job:
         return self.staged("extra_packages.txt").decode().split()
 
     def hints(self):
-        """The resource hints of each step that has any, by the step's name."""
+        """Return the resource hints of each step that has any, by the step's name."""
         parts = self.pipeline.components
         return {
             step.unique_name: dict(parts.environments[step.environment_id].resource_hints)

@@ -47,7 +47,10 @@ def service(tmp_path):
 
 
 def _flags(service, *more, without=None):
-    """With an endpoint named localhost, Beam skips the check of the bucket that looks for credentials."""
+    """Return the flags that submit to the mock.
+
+    With an endpoint named localhost, Beam skips the check of the bucket that looks for credentials.
+    """
     required = [f"{flag}={value}" for flag, value in REQUIRED.items() if flag != without]
     endpoint = f"--dataflow_endpoint=http://localhost:{service.server_port}"
     return ["--runner", "DataflowRunner", *required, "--no_auth", endpoint, *more]
@@ -85,7 +88,7 @@ def _requirements(job):
 
 
 def _fused_with(job, name):
-    """The steps before and after the named one that no shuffle parts from it."""
+    """Return the named step, and those before and after it with no shuffle in between."""
     steps = [s for s in job.pipeline.components.transforms.values() if not s.subtransforms]
     steps = [s for s in steps if s.spec.urn != "beam:transform:group_by_key:v1"]
     # A side input is stored before it is read, so it joins no steps.
@@ -158,7 +161,7 @@ def test_the_services_error_reaches_the_user(gpu_build):
     assert f"Measuring failed: {NO_QUOTA}" in gpu_build[1]
 
 
-def test_so_do_its_warnings_and_the_jobs_page(gpu_build):
+def test_the_services_warnings_and_the_jobs_page_reach_the_user(gpu_build):
     assert WARNING in gpu_build[1]
     assert "https://console.cloud.google.com/dataflow/jobs/europe-west4/2?project=my-project" in gpu_build[1]
 

@@ -59,7 +59,7 @@ class FlinkBuild:
         self._look()
 
     def finish(self):
-        """Returns the exit status, once it is sure that the cluster was private and is gone."""
+        """Return the exit status, after checking that the cluster was private and is gone."""
         self.wait_for(lambda: self.script.poll() is not None)
         assert len(self.processes) >= 6
         assert [process for process in self.processes if is_alive(process)] == []
@@ -71,19 +71,22 @@ class FlinkBuild:
         return sum(int(path.name.partition("-")[0]) for path in self.output.glob("_work/pieces/**/*.parquet"))
 
     def stages(self):
-        """From Flink's records of the jobs, in their order. A stage's name lists the steps fused in it."""
+        """Return Flink's record of each stage, job by job. A stage's name lists the steps fused in it."""
         jobs = sorted((self.logs / "jobs").iterdir(), key=lambda path: path.stat().st_mtime)
         entries = [entry for job in jobs for entry in json.loads(job.read_text())["archive"]]
         replies = (json.loads(entry["json"]) for entry in entries)
         return [reply for reply in replies if "maxParallelism" in reply and "subtasks" in reply]
 
     def model_subtasks(self):
-        """Those of the last stage that measured masks."""
+        """Return the subtasks of the last stage that measured masks."""
         *_, stage = (s for s in self.stages() if "MeasureMasks" in s["name"] and "Models" in s["name"])
         return stage["subtasks"]
 
     def probe_subtasks(self):
-        """Those of the rounds that scored probes. Round 0 is the masked LM's, which chooses the slots."""
+        """Return the subtasks of the rounds that scored probes.
+
+        Round 0 is left out. It is the masked LM's, which chooses where the probed words go.
+        """
         stages = (s for s in self.stages() if re.search(r"probes.*Answer[1-9]", s["name"]))
         return [task for stage in stages for task in stage["subtasks"]]
 
