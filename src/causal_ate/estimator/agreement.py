@@ -44,7 +44,7 @@ def score_levels(masks: pa.Table, texts: pa.Table, target: int, flag_at: float, 
         is_raw: Whether the scores are unbounded. Probabilities are binned by their log-odds.
 
     Returns:
-        A table with the schema `LEVELS`. Texts that were not scored are counted under a null `level`.
+        A table with the schema `LEVELS`. Unscored texts are counted under a null `level`.
     """
     scores = np.full(len(texts), np.nan)
     rows, first_masks = np.unique(masks["row"].to_numpy(), return_index=True)
@@ -61,8 +61,8 @@ def score_levels(masks: pa.Table, texts: pa.Table, target: int, flag_at: float, 
 def summary(histogram: pa.Table, target: int) -> dict[str, Any]:
     """Return the manifest's `scored` entry for one target: the texts scored and flagged, and their AUC.
 
-    `histogram` has the schema `LEVELS`. The key `distinct` repeats the figures with duplicates counted once,
-    and its `corpus` counts all the distinct texts by label, whether they were scored or not.
+    `histogram` has the schema `LEVELS`. The key `distinct` repeats the figures with duplicates
+    counted once, and its `corpus` counts all the distinct texts by label, whether they were scored or not.
     """
     histogram = histogram.filter(histogram["target"].to_numpy() == target)
     corpus = {label: whole_count(histogram[DISTINCT + label].to_numpy()) for label in _LABELS}

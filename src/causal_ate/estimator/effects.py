@@ -109,7 +109,7 @@ def effect_sums(
 
 
 def refusal_sums(words: list[str]) -> pa.Table:
-    """Return a row of `SUMS` for each of `words` that counts one refused text, and is 0 in all else."""
+    """Return a row of `SUMS` for each of `words` that counts one refused text and nothing else."""
     terms = (np.full(len(words), 1.0 if name == "refused" else 0.0) for name in _SUMMED_COLUMNS)
     return pa.table([pa.array(words, pa.string()), *terms], schema=SUMS)
 
@@ -194,9 +194,10 @@ def _above_context(masks: pa.Table, lexicon: Lexicon) -> Floats:
 
 
 def replacement_masses(masks: pa.Table) -> pa.Table:
-    """Sum the probability of each replacement over each word's perturbed masks, as a table of `MASSES`.
+    """Sum the probability of each replacement over each word's perturbed masks.
 
-    A mask is weighted by its text's duplicates, and inversely to its chance of being perturbed.
+    A mask is weighted by its text's duplicates, and inversely to its chance of being perturbed. The result
+    has the schema `MASSES`.
     """
     mask_indices, words, shares = _flattened_replacements(masks)
     weights = masks["copies"].to_numpy() / masks["chance"].to_numpy()

@@ -10,8 +10,11 @@ For a word-level classifier, the proxy is the effect of deleting the word, and i
 texts. For any other classifier, only the sampled texts have a proxy. A build with no proxy pass has proxies
 of 0, and perturbs every sampled text.
 
-The work has three steps, so that workers need only add numbers up. `Texts` gives the terms that each text
-adds to the sums, `Sample` turns the sums into statistics, and `estimate` turns those into the result.
+The work has three steps, so that workers need only add numbers up:
+
+1. `Texts` gives the terms that each text adds to its word's sums.
+2. `Sample` turns the sums into statistics.
+3. `estimate` turns those into the result.
 """
 
 from collections.abc import Mapping
