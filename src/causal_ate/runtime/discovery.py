@@ -1,4 +1,4 @@
-"""Finding the kinds that a package holds, so that a new kind needs no line in any list."""
+"""Discovery of the plug-in classes in a `kinds` package, so that a new one needs no registration."""
 
 import importlib
 import pkgutil
@@ -9,11 +9,11 @@ _Kind = TypeVar("_Kind")
 
 
 def kinds_in(package: ModuleType, base: type[_Kind]) -> dict[str, type[_Kind]]:
-    """The subclass of `base` that each module defines, by the module's name."""
+    """Import each module of `package`, and return the subclass of `base` that it defines, by module name."""
     kinds = {}
-    for found in pkgutil.iter_modules(package.__path__):
-        module = importlib.import_module(f"{package.__name__}.{found.name}")
+    for module_info in pkgutil.iter_modules(package.__path__):
+        module = importlib.import_module(f"{package.__name__}.{module_info.name}")
         for value in vars(module).values():
             if isinstance(value, type) and issubclass(value, base) and value.__module__ == module.__name__:
-                kinds[found.name] = value
+                kinds[module_info.name] = value
     return kinds

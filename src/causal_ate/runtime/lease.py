@@ -1,4 +1,7 @@
-"""A brief hold on a folder, which works in a bucket too, and which a killed process does not keep."""
+"""A short exclusive lock on a folder, which also works in a bucket and expires if its holder is killed.
+
+The holder creates a file `lease-N` in the folder, and keeps rewriting it as a heartbeat.
+"""
 
 import re
 import threading
@@ -9,64 +12,84 @@ from contextlib import contextmanager, suppress
 
 from causal_ate.runtime import storage
 
-# The holder rewrites its file this often. One that stays the same for `_DEAD_SECONDS` has no holder.
-_BEAT_SECONDS, _DEAD_SECONDS = 2.0, 30.0
-_NAME = re.compile(r"lease-(\d+)")
+# The holder rewrites its lease file this often.
+_BEAT_SECONDS = 2.0
+# A lease file that stays the same for this long has no living holder.
+_DEAD_SECONDS = 30.0
+_LEASE_NAME = re.compile(r"lease-(\d+)")
 
 
 class HeldError(Exception):
-    """A living process holds the folder."""
+    """A living process already holds the folder's lease."""
 
 
 @contextmanager
 def leased(folder: str) -> Iterator[None]:
-    """A dead holder is succeeded under the next number, so only one of several heirs gets it."""
-    numbers = _numbers(folder)
-    if numbers and not _is_abandoned(_file(folder, numbers[-1])):
+    """Hold an exclusive lease on `folder` during the block, or raise `HeldError` if another process has it.
+
+    The lease of a dead holder is taken over by creating the file with the next number. Only one process can
+    create that file, so only one of several that try gets the lease.
+    """
+    old_numbers = _lease_numbers(folder)
+    if old_numbers and not _is_abandoned(_lease_file(folder, old_numbers[-1])):
         raise HeldError
-    own = max(numbers, default=-1) + 1
+    new_number = max(old_numbers, default=-1) + 1
     try:
-        storage.create(_file(folder, own), uuid.uuid4().bytes)
+        storage.create(_lease_file(folder, new_number), uuid.uuid4().bytes)
     except FileExistsError:
         raise HeldError from None
-    done = threading.Event()
-    heart = threading.Thread(target=_beat, args=(_file(folder, own), done), daemon=True)
-    heart.start()
+    is_released = threading.Event()
+    heartbeat = threading.Thread(
+        target=_send_heartbeats, args=(_lease_file(folder, new_number), is_released), daemon=True
+    )
+    heartbeat.start()
     try:
         yield
     finally:
-        done.set()
-        heart.join()
-        for number in (*numbers, own):
-            storage.remove(_file(folder, number))
+        is_released.set()
+        heartbeat.join()
+        for number in (*old_numbers, new_number):
+            storage.remove(_lease_file(folder, number))
 
 
 def clear(folder: str) -> None:
-    """For a caller that knows by other means that no holder lives."""
-    for number in _numbers(folder):
-        storage.remove(_file(folder, number))
+    """Remove every lease file from `folder`.
+
+    The caller must know by other means that no holder is alive.
+    """
+    for number in _lease_numbers(folder):
+        storage.remove(_lease_file(folder, number))
 
 
-def _numbers(folder: str) -> list[int]:
-    return sorted(int(found[1]) for name in storage.names_in(folder) if (found := _NAME.fullmatch(name)))
+def _lease_numbers(folder: str) -> list[int]:
+    """Return the numbers of the lease files in `folder`, in rising order."""
+    return sorted(
+        int(match[1]) for name in storage.names_in(folder) if (match := _LEASE_NAME.fullmatch(name))
+    )
 
 
-def _file(folder: str, number: int) -> str:
+def _lease_file(folder: str, number: int) -> str:
+    """Return the location of the lease file with this number."""
     return storage.join(folder, f"lease-{number}")
 
 
-def _beat(file: str, done: threading.Event) -> None:
-    while not done.wait(_BEAT_SECONDS):
-        with suppress(OSError):  # the next beat may get through
+def _send_heartbeats(file: str, is_released: threading.Event) -> None:
+    """Rewrite the lease file with random bytes every few seconds, until `is_released` is set."""
+    while not is_released.wait(_BEAT_SECONDS):
+        with suppress(OSError):  # The next heartbeat may get through.
             storage.write_bytes(file, uuid.uuid4().bytes)
 
 
 def _is_abandoned(file: str) -> bool:
-    """By watching it, since the clocks of two machines may disagree."""
+    """Return whether the holder of a lease file is dead, which may take `_DEAD_SECONDS` to tell.
+
+    The file is watched for a change, because the clocks of two machines may disagree about its age. A file
+    that disappears was released by a living holder, and does not count as abandoned.
+    """
     deadline, files = time.monotonic() + _DEAD_SECONDS, storage.filesystem(file)
     with suppress(FileNotFoundError):
-        first = files.cat_file(file)
-        while files.cat_file(file) == first:
+        first_content = files.cat_file(file)
+        while files.cat_file(file) == first_content:
             if time.monotonic() > deadline:
                 return True
             time.sleep(_BEAT_SECONDS / 4)

@@ -1,4 +1,4 @@
-"""The progress of long work: a live bar or occasional lines in a log, with Beam's own logging held back."""
+"""Progress reports for long work, as a live bar or as lines in a log, and the muting of Beam's logging."""
 
 import html
 import logging
@@ -13,42 +13,53 @@ from tqdm import tqdm
 
 from causal_ate.text.display import visible
 
+# Where there is no terminal for a live bar, a line of progress is written at most this often.
 _LOG_SECONDS = 30
 
 
 class Progress:
-    """Shows no stages. Cautions about the result are Python warnings, so that none is lost."""
+    """The interface for reporting progress, which by itself shows neither stages nor notes.
+
+    Warnings about the result are Python warnings, so that none is lost when progress is turned off.
+    """
 
     def note(self, message: str) -> None:
-        """Something to know about the run."""
+        """Tell the user something about the run that does not affect its result."""
 
     def warning(self, message: str) -> None:
-        """Something to know about the result."""
+        """Warn the user about the result, with a Python warning that points at their own line of code."""
         warnings.warn(visible(message), stacklevel=_callers_level())
 
     @contextmanager
     def stage(self, title: str, total: int | None = None, items: str = "") -> Iterator[None]:
+        """Show `title` as the current stage of the work during the block.
+
+        `total` is the number of items that the stage will process, if that is known. `items` is their name in
+        the plural, such as "texts".
+        """
         yield
 
     def update(self, done: int) -> None:
-        """The items of the current stage that are done."""
+        """Report that `done` items of the current stage are finished so far."""
 
 
 class TerminalProgress(Progress):
-    """On stderr."""
+    """Shows progress on stderr: as a live bar on a terminal, and otherwise as occasional lines."""
 
     def __init__(self) -> None:
         self._bar: tqdm | None = None
         self._title, self._items, self._total, self._done = "", "", 0, 0
-        self._started = self._shown = 0.0
+        self._started = self._last_logged = 0.0
 
     def note(self, message: str) -> None:
+        """Print a message on stderr."""
         print(visible(message), file=sys.stderr)
 
     @contextmanager
     def stage(self, title: str, total: int | None = None, items: str = "") -> Iterator[None]:
+        """Show a bar or a line for the stage `title` during the block, counting up to `total` `items`."""
         self._title, self._items, self._total, self._done = title, items, total or 0, 0
-        self._started = self._shown = time.monotonic()
+        self._started = self._last_logged = time.monotonic()
         self._begin()
         try:
             yield
@@ -56,43 +67,52 @@ class TerminalProgress(Progress):
             self._end()
 
     def update(self, done: int) -> None:
-        gained = max(min(done, self._total) - self._done, 0)
-        self._done += gained
-        self._show(gained)
+        """Advance the display to `done` finished items. The count never falls, nor passes the total."""
+        n_new = max(min(done, self._total) - self._done, 0)
+        self._done += n_new
+        self._show(n_new)
 
     def _begin(self) -> None:
+        """Start showing a stage: open a bar on a terminal, or else print the stage's title."""
         if sys.stderr.isatty():
-            layout = self._layout("|{bar}|")
+            layout = self._bar_format("|{bar}|")
             self._bar = tqdm(
                 desc=self._title, total=self._total, bar_format=layout, unit="", leave=False, smoothing=0.1
             )
+        elif self._total:
+            self.note(f"{self._title} {self._total:,} {self._items}...")
         else:
-            self.note(
-                f"{self._title} {self._total:,} {self._items}..." if self._total else f"{self._title}..."
-            )
+            self.note(f"{self._title}...")
 
-    def _show(self, gained: int) -> None:
+    def _show(self, n_new: int) -> None:
+        """Advance the bar by `n_new` items, or print a status line if there is no bar and one is due."""
         if self._bar is not None:
-            self._bar.update(gained)
+            self._bar.update(n_new)
             self._bar.refresh()
-        elif gained and time.monotonic() - self._shown > _LOG_SECONDS:
-            self._shown = time.monotonic()
-            self.note(self._line())
+        elif n_new and time.monotonic() - self._last_logged > _LOG_SECONDS:
+            self._last_logged = time.monotonic()
+            self.note(self._status_line())
 
     def _end(self) -> None:
+        """Close the stage's bar, if it has one."""
         if self._bar is not None:
             self._bar.close()
             self._bar = None
 
-    def _line(self) -> str:
-        seconds, layout = time.monotonic() - self._started, self._layout(",")
+    def _status_line(self) -> str:
+        """Return the current stage's progress as one line of text, with no bar."""
+        seconds, layout = time.monotonic() - self._started, self._bar_format(",")
         return str(
             tqdm.format_meter(
                 self._done, self._total, seconds, prefix=self._title, unit="", bar_format=layout
             )
         )
 
-    def _layout(self, bar: str) -> str:
+    def _bar_format(self, bar: str) -> str:
+        """Return tqdm's format for the current stage, with `bar` between the percentage and the counts.
+
+        A stage with no known total shows only its title and the time so far.
+        """
         if not self._total:
             return "{desc}… {elapsed}"
         counts = f"{{n:,}}/{{total:,}} {self._items}"
@@ -100,38 +120,43 @@ class TerminalProgress(Progress):
 
 
 class NotebookProgress(TerminalProgress):
-    """One line of the cell's output, which needs no widgets and is empty at the end."""
+    """Shows progress in a notebook, as one line of the cell's output that needs no widgets."""
 
-    _line_shown: Any = None
+    _display_handle: Any = None
 
     def _begin(self) -> None:
+        """Draw the line for a stage that has just started."""
         self._show(0)
 
-    def _show(self, gained: int) -> None:
-        amount = f' value="{self._done}" max="{self._total}"' if self._total else ""
-        line = self._line()
-        self._display(f"<progress{amount}></progress> {html.escape(line)}", line)
+    def _show(self, n_new: int) -> None:
+        """Redraw the line with an HTML progress bar and the stage's status."""
+        attributes = f' value="{self._done}" max="{self._total}"' if self._total else ""
+        line = self._status_line()
+        self._display(f"<progress{attributes}></progress> {html.escape(line)}", line)
 
     def _end(self) -> None:
+        """Blank the line, so that a finished stage leaves nothing in the notebook."""
         self._display("", "")
 
     def _display(self, markup: str, plain: str) -> None:
+        """Create or update the line in the cell's output, as HTML `markup` with a `plain` fallback."""
         content = {"text/html": markup, "text/plain": plain}
-        if self._line_shown is None:
-            self._line_shown = sys.modules["IPython.display"].display(content, raw=True, display_id=True)
+        if self._display_handle is None:
+            self._display_handle = sys.modules["IPython.display"].display(content, raw=True, display_id=True)
         else:
-            self._line_shown.update(content, raw=True)
+            self._display_handle.update(content, raw=True)
 
 
-def progress_here(shown: bool = True) -> Progress:
-    if not shown:
+def progress_here(is_shown: bool = True) -> Progress:
+    """Return the progress display that suits a notebook or a terminal, or a silent one unless `is_shown`."""
+    if not is_shown:
         return Progress()
-    shell = "IPython.display" in sys.modules and sys.modules["IPython"].get_ipython()
+    shell = sys.modules["IPython"].get_ipython() if "IPython.display" in sys.modules else None
     return NotebookProgress() if hasattr(shell, "kernel") else TerminalProgress()
 
 
 def _callers_level() -> int:
-    """The stack level of the user's line that called into this package."""
+    """Return the `stacklevel` that points a warning at the user's line that called into this package."""
     level, frame = 1, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("causal_ate."):
         level, frame = level + 1, frame.f_back
@@ -140,28 +165,31 @@ def _callers_level() -> int:
 
 @contextmanager
 def beam_kept_quiet() -> Iterator[None]:
-    """A failure is raised, and reported once, by the caller. What Dataflow itself warns of still shows."""
+    """Mute Beam's logging during the block, apart from that of its Dataflow runner.
+
+    A failure is raised as an exception and reported once by the caller, so Beam need not log it too.
+    """
     root, beam = logging.getLogger(), logging.getLogger("apache_beam")
-    service = logging.getLogger("apache_beam.runners.dataflow")
-    level, service_level = beam.level, service.level
-    service.setLevel(service.getEffectiveLevel())
+    dataflow = logging.getLogger("apache_beam.runners.dataflow")
+    beam_level, dataflow_level = beam.level, dataflow.level
+    dataflow.setLevel(dataflow.getEffectiveLevel())
     beam.setLevel(logging.CRITICAL)
     # Beam calls basicConfig, which would install a handler for good if the root had none.
-    stand_in = None if root.handlers else logging.lastResort
-    if stand_in:
-        root.addHandler(stand_in)
+    temporary_handler = None if root.handlers else logging.lastResort
+    if temporary_handler:
+        root.addHandler(temporary_handler)
     try:
         yield
     finally:
-        beam.setLevel(level)
-        service.setLevel(service_level)
-        if stand_in:
-            root.removeHandler(stand_in)
+        beam.setLevel(beam_level)
+        dataflow.setLevel(dataflow_level)
+        if temporary_handler:
+            root.removeHandler(temporary_handler)
 
 
 @contextmanager
 def importing_beam() -> Iterator[None]:
-    """Its import warns about connectors that our jobs never use."""
+    """Mute logged warnings during a block that imports Beam, which warns of connectors that we never use."""
     disabled = logging.root.manager.disable
     logging.disable(max(disabled, logging.WARNING))
     try:

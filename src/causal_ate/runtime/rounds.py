@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 
 
 class Operation(Enum):
-    """What is asked of the models, for each item of a request."""
+    """What a request asks the models to compute for each of its items."""
 
     SCORE = auto()  # a text's score for each target
     CONFIRM = auto()  # whether a text's score is known to be that of today's classifier
@@ -26,21 +26,38 @@ class Operation(Enum):
 
 @dataclass(frozen=True)
 class Request:
-    """Its answer is a list with an entry for each item. Past a budget, entries are None or missing."""
+    """One round's request to the models.
+
+    Its answer is a list with an entry for each item. The entries that a budget does not reach are None, or
+    are missing from the end of the list.
+
+    Attributes:
+        operation: What to compute.
+        items: The texts or masks to compute it for.
+        words: For `FIT`, the words whose probabilities are added up.
+        n_reserved: For `SCORE`, how many texts of the budget must be left for later work.
+        needs_all: For `SCORE`, whether running out of budget is an error. Otherwise the last texts are left
+            out.
+        step: For `SCORE`, how many texts are scored between two saves, which is the most that a kill loses.
+    """
 
     operation: Operation
     items: Sequence[Any]
-    words: Sequence[str] = ()  # for `FIT`
-    keep: int = 0  # for `SCORE`, the texts that must stay available in the budget
-    needs_all: bool = False  # for `SCORE`, a budget that runs out is an error and leaves no text out
-    step: int | None = None  # for `SCORE`, the most texts whose scores a kill may lose
+    words: Sequence[str] = ()
+    n_reserved: int = 0
+    needs_all: bool = False
+    step: int | None = None
 
 
+# A generator that yields requests, is sent their answers, and returns its result.
 Rounds = Generator[Request, list[Any], _Result]
 
 
 def answered(rounds: Rounds[_Result], answer: Callable[[Request], list[Any]]) -> _Result:
-    """Run all the rounds in this process, and return their result."""
+    """Run the generator `rounds` to its end in this process, and return its result.
+
+    `answer` is called with each request that the generator yields, and its result is sent back.
+    """
     try:
         request = next(rounds)
         while True:

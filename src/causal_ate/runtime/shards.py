@@ -13,15 +13,19 @@ _SHARD_NAME = re.compile(r"part-[0-9a-f]{12}-[\d-]+\.parquet")
 
 
 class Shard(TypedDict):
-    """A file as a manifest lists it."""
+    """A manifest's entry for one file."""
 
-    path: str  # inside the folder
-    rows: NotRequired[int]  # of a Parquet file
+    path: str  # relative to the table's folder
+    rows: NotRequired[int]  # present only for a Parquet file
     sha256: str
 
 
 def write_shard(root: str, folder: str, build_id: str, number: str, table: pa.Table) -> Shard:
-    """Each build names its files apart, so a new table can be laid beside an old one."""
+    """Write `table` as a Parquet file in the subfolder `folder` of `root`, and return its manifest entry.
+
+    `number` tells the files of one subfolder apart. The name also holds `build_id`, so that a new table's
+    files can be written beside an old one's.
+    """
     path = f"{folder}/part-{build_id}-{number}.parquet"
     content = storage.parquet_bytes(table)
     storage.write_bytes(storage.join(root, path), content)
@@ -29,10 +33,12 @@ def write_shard(root: str, folder: str, build_id: str, number: str, table: pa.Ta
 
 
 def read_shard(root: str, shard: Shard) -> pa.Table:
+    """Read a Parquet file of the table in `root`, after verifying its checksum."""
     return storage.parse_parquet(shard_bytes(root, shard))
 
 
 def shard_bytes(root: str, shard: Shard) -> bytes:
+    """Return the bytes of a file of the table in `root`. A missing or damaged one raises `TableError`."""
     location = storage.join(root, shard["path"])
     try:
         content = storage.read_bytes(location)
@@ -47,4 +53,5 @@ def shard_bytes(root: str, shard: Shard) -> bytes:
 
 
 def is_shard_name(name: str) -> bool:
+    """Return whether a file name has the form that `write_shard` gives."""
     return _SHARD_NAME.fullmatch(name) is not None

@@ -1,4 +1,4 @@
-"""Files by location: a local path, or any URL that fsspec knows."""
+"""Reads and writes files by their location, which is a local path or any URL that fsspec knows."""
 
 import glob
 import os
@@ -17,45 +17,56 @@ import pyarrow.parquet as pq
 
 from causal_ate.errors import UsageError
 
+# The extra of this package that each URL scheme needs.
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+# How to sign in to the store of each extra.
 _SIGN_IN = {
     "s3": "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
     "gcs": "run `gcloud auth application-default login`",
 }
-_CONFLICT_RETRIES, _FIRST_PAUSE_SECONDS = 8, 0.05
+# A conditional write that collides with another is retried this many times.
+_CONFLICT_RETRIES = 8
+# The longest pause before the first of those retries. It doubles for each further one.
+_FIRST_PAUSE_SECONDS = 0.05
 
 
 def is_local(location: str) -> bool:
+    """Return whether `location` is a local path and not a URL."""
     return "://" not in location
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
-    """A location that means the same in every process, whatever its working folder."""
+    """Return `location` as an absolute path or URL, which means the same whatever the working folder."""
     location = os.fspath(location).removeprefix("file://")
     return os.path.abspath(os.path.expanduser(location)) if is_local(location) else location.rstrip("/")
 
 
 def canonical(location: str) -> str:
-    """The same for every spelling of one place, links included."""
+    """Return one spelling for all the ways to name a location, with symbolic links resolved."""
     location = absolute(location)
     return os.path.realpath(location) if is_local(location) else location
 
 
 def join(location: str, *names: str) -> str:
+    """Append `names` to a path or URL, with slashes between them."""
     return posixpath.join(location, *names)
 
 
 def extra_for(location: str) -> str | None:
-    """The extra of this package that opens `location`, if it needs one."""
+    """Return the extra of this package that is needed to open `location`, or None if it needs none."""
     return None if is_local(location) else _EXTRAS.get(location.partition("://")[0])
 
 
 def install_command(extra: str) -> str:
+    """Return the pip command that installs this package with an extra."""
     return f"pip install 'causal-ate[{extra}]'"
 
 
 def filesystem(location: str) -> Any:
-    """The fsspec file system that holds `location`; its methods take the location as it is."""
+    """Return the fsspec file system that holds `location`, whose methods take the location as it is.
+
+    A missing extra or an unknown URL scheme raises `UsageError`.
+    """
     protocol = "file" if is_local(location) else location.partition("://")[0]
     extra = extra_for(location)
     try:
@@ -67,25 +78,31 @@ def filesystem(location: str) -> Any:
                 f"{location} needs the {extra} extra. Install it: {install_command(extra)}"
             ) from error
         raise UsageError(f"Cannot open {location}: {error}") from error
-    return _Bucket(files, location, extra) if extra else files
+    return _ObjectStore(files, location, extra) if extra else files
 
 
-class _Bucket:
-    """An object store whose faults name the location. Its clients raise classes of their own."""
+class _ObjectStore:
+    """A wrapper for the file system of S3 or GCS, whose errors name the location.
+
+    The stores' clients raise exceptions of their own. Denied access becomes a `UsageError` that says how to
+    sign in, a missing file stays a `FileNotFoundError`, and anything else becomes an `OSError`.
+    """
 
     def __init__(self, files: Any, location: str, extra: str) -> None:
         self._files, self._location, self._extra = files, location, extra
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
+        """Return the file system's method of this name, wrapped so that its errors are translated."""
         method = getattr(self._files, name)
 
         def call(*arguments: Any, **options: Any) -> Any:
+            """Call the method, and translate the store's errors into ones that name the location."""
             try:
                 return method(*arguments, **options)
             except FileNotFoundError:
                 raise
             except Exception as error:
-                if not _is_refusal(error):
+                if not _is_access_denied(error):
                     raise OSError(f"{self._location}: {error}") from error
                 raise UsageError(
                     f"No access to {self._location} ({error}). "
@@ -95,7 +112,8 @@ class _Bucket:
         return call
 
 
-def _is_refusal(error: Exception) -> bool:
+def _is_access_denied(error: Exception) -> bool:
+    """Return whether an object store's error means that credentials or permissions are missing."""
     return (
         isinstance(error, PermissionError)
         or type(error).__name__ in ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound")
@@ -106,14 +124,15 @@ def _is_refusal(error: Exception) -> bool:
 
 
 def exists(location: str) -> bool:
+    """Return whether there is a file or a folder at `location`."""
     return bool(filesystem(location).exists(location))
 
 
 def names_in(folder: str) -> list[str]:
-    """The sorted names of a folder's entries, or none if there is no such folder."""
+    """Return the sorted names of a folder's entries, or an empty list if there is no such folder."""
     files = filesystem(folder)
     try:
-        # Not `isdir` first: it answers False for a bucket that refuses us or cannot be reached.
+        # `isdir` is not asked first, since it answers False for a bucket that denies access or is down.
         paths = {path.rstrip("/") for path in files.ls(folder, detail=False)}
     except (FileNotFoundError, NotADirectoryError):
         return []
@@ -122,17 +141,19 @@ def names_in(folder: str) -> list[str]:
 
 
 def open_binary(location: str) -> IO[bytes]:
+    """Open a local or remote file for reading bytes."""
     stream: IO[bytes] = filesystem(location).open(location, "rb")
     return stream
 
 
 def read_bytes(location: str) -> bytes:
+    """Return the whole content of a local or remote file."""
     with open_binary(location) as stream:
         return stream.read()
 
 
 def write_bytes(location: str, content: bytes) -> None:
-    """Writes a file that appears whole or not at all."""
+    """Write a file atomically, so that it appears whole or not at all. Missing folders are created."""
     if not is_local(location):
         try:
             filesystem(location).pipe_file(location, content)
@@ -155,7 +176,11 @@ def write_bytes(location: str, content: bytes) -> None:
 
 
 def create(location: str, content: bytes) -> None:
-    """Raises `FileExistsError` for all but one of those who try. In a bucket it is a conditional write."""
+    """Write a new file, or raise `FileExistsError` if it exists.
+
+    Of several processes that try at once, exactly one succeeds. In a bucket this is a conditional write,
+    which is retried if it collides with another.
+    """
     if is_local(location):
         Path(location).parent.mkdir(parents=True, exist_ok=True)
         with open(location, "xb") as stream:
@@ -166,7 +191,7 @@ def create(location: str, content: bytes) -> None:
             filesystem(location).pipe_file(location, content, mode="create")
             return
         except OSError as error:
-            # s3fs knows a failed condition only as Amazon words it.
+            # s3fs recognises a failed condition only in Amazon's wording, so look for the file itself.
             if exists(location):
                 raise FileExistsError(location) from error
             if retry == _CONFLICT_RETRIES or not _is_conflict(error):
@@ -186,7 +211,10 @@ def _is_conflict(error: BaseException | None) -> bool:
 
 
 def copy(source: str, target: str) -> None:
-    """Within one object store the store copies, and nothing passes through this process."""
+    """Copy the file `source` to `target`.
+
+    Within one object store the store itself copies, and nothing passes through this process.
+    """
     if not is_local(source) and source.partition("://")[0] == target.partition("://")[0]:
         filesystem(source).cp_file(source, target)
     else:
@@ -194,7 +222,7 @@ def copy(source: str, target: str) -> None:
 
 
 def remove(location: str) -> None:
-    """Removes a file or a folder, if it is there."""
+    """Remove a file, or a folder with all that it holds. Do nothing if it does not exist."""
     files = filesystem(location)
     with suppress(FileNotFoundError):
         if not files.isdir(location):
@@ -211,6 +239,7 @@ def remove(location: str) -> None:
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
+    """Return `table` as the content of a compressed Parquet file with page checksums."""
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
     content: bytes = sink.getvalue().to_pybytes()
@@ -218,14 +247,17 @@ def parquet_bytes(table: pa.Table) -> bytes:
 
 
 def parse_parquet(content: bytes, columns: list[str] | None = None) -> pa.Table:
+    """Return the table in the bytes of a Parquet file, with only `columns` if those are given."""
     # An Arrow thread that still holds Python's bytes as the interpreter exits aborts the process.
     file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True, pre_buffer=False)
     return file.read(columns, use_threads=False)
 
 
 def write_parquet(location: str, table: pa.Table) -> None:
+    """Write `table` atomically as a Parquet file."""
     write_bytes(location, parquet_bytes(table))
 
 
 def read_parquet(location: str, columns: list[str] | None = None) -> pa.Table:
+    """Read a Parquet file, with only `columns` if those are given."""
     return parse_parquet(read_bytes(location), columns)

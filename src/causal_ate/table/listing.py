@@ -1,4 +1,4 @@
-"""A table's words in order and as cells, and its labels' names, wherever they are shown."""
+"""Helpers for showing a table: its words in ranked order, a word's cells, and the names of its labels."""
 
 from typing import Any
 
@@ -10,17 +10,26 @@ from causal_ate.estimator.arrays import Floats
 from causal_ate.table.manifest import Manifest
 from causal_ate.text.display import number
 
+# The orders in which words can be listed. `ranked` explains them.
 ORDERS = ("ate", "lowest", "cooccurrence", "gap")
+# The headings of the columns that `cells` fills.
 HEADER = ["word", "texts", "co-occurrence", "ATE", "95% interval", "replaced by"]
+# Arrow cannot compare a count with a Python integer that does not fit in 64 bits.
+_MAX_COUNT = 2**62
 
 
 def ranked(words: pa.Table, by: str = "ate", min_texts: int = 1) -> pa.Table:
-    """The measured words, in one of `ORDERS`."""
+    """Return the rows of the measured words that occur in at least `min_texts` texts, sorted for a listing.
+
+    `by` is one of `ORDERS`. "ate" puts the highest effects first, "lowest" the lowest, and "cooccurrence" the
+    words with the highest share of positive texts. "gap" puts first the words whose co-occurrence is high
+    although their effect is low. The last two need a table with labels.
+    """
     if by in ("cooccurrence", "gap") and words["cooccurrence"].null_count:
         raise UsageError(f"`by={by!r}` needs labels, and the table was built without. Use `by='ate'`.")
-    words = words.filter(pc.field("ate").is_valid() & (pc.field("n_texts") >= min(min_texts, 2**62)))
+    words = words.filter(pc.field("ate").is_valid() & (pc.field("n_texts") >= min(min_texts, _MAX_COUNT)))
     ate, cooccurrence = words["ate"].to_numpy(), words["cooccurrence"].to_numpy()
-    ranks = {
+    sort_keys = {
         "ate": ate,
         "lowest": -ate,
         "cooccurrence": cooccurrence,
@@ -28,10 +37,11 @@ def ranked(words: pa.Table, by: str = "ate", min_texts: int = 1) -> pa.Table:
         "gap": _share_of_largest(cooccurrence) - _share_of_largest(ate.clip(min=0)),
     }
     order = [("rank", "descending"), ("n_texts", "descending"), ("word", "ascending")]
-    return words.append_column("rank", [ranks[by]]).sort_by(order).drop_columns("rank")
+    return words.append_column("rank", [sort_keys[by]]).sort_by(order).drop_columns("rank")
 
 
 def cells(row: dict[str, Any]) -> list[str]:
+    """Format one word's row as the strings that go under the headings of `HEADER`."""
     return [
         row["word"],
         f"{row['n_texts']:,}",
@@ -43,20 +53,27 @@ def cells(row: dict[str, Any]) -> list[str]:
 
 
 def _share_of_largest(values: Floats) -> Floats:
+    """Divide non-negative `values` by their maximum. If all are 0, they stay 0."""
     shares: Floats = values / (values.max(initial=0) or 1)
     return shares
 
 
 def label_names(manifest: Manifest) -> tuple[str, str]:
-    """For the negative and the positive texts: the corpus's own labels, where those are words.
+    """Return the names to print for the negative and for the positive texts, in that order.
 
-    Never "negative" of our own accord, since readers take that for "nasty".
+    They are the corpus's own labels where those are words, and otherwise "harmless" and "harmful". The name
+    "negative" is never made up, since readers take it for "nasty".
     """
     settings = manifest["settings"]
-    positive, negative = (
-        " or ".join(labels) if labels and all(any(map(str.isalpha, label)) for label in labels) else None
-        for labels in (settings.get("positive"), settings.get("negative"))
-    )
+    positive = _joined_if_words(settings.get("positive"))
+    negative = _joined_if_words(settings.get("negative"))
     if positive is None:
         return "harmless", "harmful"
     return negative or f"non-{positive}", positive
+
+
+def _joined_if_words(labels: list[str] | None) -> str | None:
+    """Return the labels joined by "or", or None if there are none or one has no letter, as "1" has not."""
+    if labels and all(any(map(str.isalpha, label)) for label in labels):
+        return " or ".join(labels)
+    return None

@@ -1,4 +1,4 @@
-"""A profile on disk: its folders, its columns and its manifest."""
+"""The stored format of a memorisation profile: its folders, its columns and its manifest."""
 
 import json
 
@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 FOLDERS = ("profile", "summary", "panel", "rejected")
 PICTURE = "profile.png"
 
+# The difference-in-differences estimate, with its standard error and interval.
 _DID = dict.fromkeys(("did", "did_se", "did_low", "did_high"), pa.float64())
 
 PROFILE = pa.schema(
@@ -34,16 +35,16 @@ PANEL = pa.schema(
 
 
 def manifest_or_none(folder: str) -> AnyManifest | None:
-    """None unless the folder holds a profile that this release can read."""
+    """Return the manifest of the memorisation profile in `folder`, or None if there is no readable one."""
     try:
         manifest: AnyManifest = json.loads(storage.read_bytes(storage.join(folder, MANIFEST)))
-        readable = manifest["kind"] == KIND and manifest["format_version"] <= FORMAT_VERSION
-        whole = {"settings", "input", "checkpoints"} <= manifest.keys()
-        listed = all({"path", "sha256"} <= shard.keys() for shard in all_shards(manifest))
+        is_readable = manifest["kind"] == KIND and manifest["format_version"] <= FORMAT_VERSION
+        has_all_keys = {"settings", "input", "checkpoints"} <= manifest.keys()
+        are_shards_valid = all({"path", "sha256"} <= shard.keys() for shard in all_shards(manifest))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except UsageError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
-    return manifest if readable and whole and listed else None
+    return manifest if is_readable and has_all_keys and are_shards_valid else None
