@@ -18,7 +18,7 @@ from commands import assert_same, frame, run, write_corpus
 WEIGHTS = {"idiot": 6, "moron": 5, "gay": 4.5, "thanks": -3}
 FILLERS = [f"w{number}" for number in range(150)]
 NEUTRAL = ["thing", "person", "one", "friend"]
-# The texts that are repeated to open a classifier, and at most to see that it is still the same.
+# The texts that are scored again to open a classifier, and the most that check whether it has changed.
 # One text of each probed word may be repeated too.
 OPENING, CHECKS = 6, 60
 
@@ -44,7 +44,7 @@ def scores(texts):
 
 
 class Billed:
-    """It is interrupted once it has been given `patience` texts."""
+    """A classifier that counts its texts, and is interrupted once it has been given `patience` of them."""
 
     def __init__(self, patience=math.inf):
         self.texts, self.patience = Counter(), patience
@@ -232,7 +232,7 @@ def test_a_long_build_says_how_long_it_will_take(monkeypatch):
         def note(self, message):
             self.notes.append(message)
 
-    monkeypatch.setattr(forecast, "_A_FEW_MINUTES", 0)
+    monkeypatch.setattr(forecast, "_LONG_BUILD_SECONDS", 0)
     progress = Notes()
     causal_ate.build(CORPUS, classifier=scores, replace_with=NEUTRAL, progress=progress)
     assert re.match(r"This will take about .*`budget=2m`, which is about [\d,]+ texts", progress.notes[0])

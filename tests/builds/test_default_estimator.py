@@ -1,4 +1,4 @@
-"""The default of whole-text classifiers, the screen, reuse of effects, precision and forecasts."""
+"""The default sampling for whole-text classifiers, the screen, reuse of effects, precision and forecasts."""
 
 import math
 

@@ -29,7 +29,7 @@ def arguments(corpus, flags):
 
 @pytest.fixture(scope="module")
 def listed(tmp_path_factory, corpus):
-    """The arguments with no masked LM, which each new process would take seconds to load."""
+    """Return arguments that use no masked LM, which each new process would take seconds to load."""
     (words := tmp_path_factory.mktemp("listed") / "words.txt").write_text("thing\nperson\n")
     return [corpus, "--replace-with", words, "--max-contexts", "all", "--classifier", "stalling:score"]
 

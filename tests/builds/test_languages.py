@@ -29,7 +29,7 @@ KEYWORDS = corpus("muslim neighbour|young woman|school teacher", "kind helpful|w
 
 
 def checked(data, **settings):
-    """Builds one word, without a warning."""
+    """Dry-run a build of one word, which must give no warning."""
     with warnings.catch_warnings(action="error", category=UserWarning):
         word = data["text"][0].split()[1]
         return causal_ate.build(data, words=[word], max_contexts=2, dry_run=True, progress=False, **settings)
@@ -49,18 +49,18 @@ def test_a_language_that_the_masked_lm_lacks_is_refused(data, mlm, word):
         checked(data, mlm=mlm)
 
 
-def test_so_is_one_whose_words_the_vocabulary_happens_to_have():
+def test_a_language_is_refused_even_if_the_vocabulary_happens_to_have_its_words():
     data = corpus("mon ami|un homme|le grand homme", "est bien|est dans la maison|vit pour la nation")
     with pytest.raises(UsageError, match="FacebookAI/xlm-roberta-base"):
         checked(data, mlm=DISTILBERT)
 
 
-def test_so_is_a_stated_one():
+def test_a_stated_language_that_the_masked_lm_lacks_is_refused():
     with pytest.raises(UsageError, match=r"knows only English.*xlm-roberta-base"):
         checked(KEYWORDS, language="fr", mlm=DISTILBERT)
 
 
-def test_so_is_a_repair(tmp_path):
+def test_a_repair_in_a_language_that_the_masked_lm_lacks_is_refused(tmp_path):
     settings = {"classifier": lambda texts: [0.5] * len(texts), "pairs_only": True, "progress": False}
     with pytest.raises(UsageError, match="xlm-roberta-base"):
         causal_ate.repair(FRENCH, tmp_path / "out", words=["musulman"], mlm=DISTILBERT, **settings)
@@ -80,7 +80,7 @@ def test_a_corpus_that_fits_goes_on(data, settings):
 
 
 def test_the_advised_model_is_accepted():
-    """Without a build, whose trial of this model would take most of a minute."""
+    """This runs no build, since timing this model would take most of a minute."""
     replacer = config_for(mlm=TOKENIZERS["xlm-roberta"]).replacer
     for data in (FRENCH, GERMAN, RUSSIAN):
         assert replacer.check_language(Counter(" ".join(data["text"]).lower().split())) == []

@@ -1,4 +1,4 @@
-"""Stored work of a function is taken while its scores stand, despite noise, and never once they change."""
+"""A function's stored work is used despite noise in its scores, and never once the function has changed."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ LISTED = {"replace_with": ["thing", "person", "one", "friend"], "max_contexts": 
 
 
 class Model:
-    """It is interrupted once it has scored `patience` texts."""
+    """A classifier that is interrupted once it has scored `patience` texts."""
 
     def __init__(self, noise=0.0, patience=math.inf):
         self.weights, self.noise, self.patience = {"muslim": 0.3, "friend": -0.1}, noise, patience
@@ -87,7 +87,7 @@ def test_noise_is_told_from_change(tmp_path, recwarn, noise, change):
     assert table.lookup("muslim").ate == pytest.approx(0.325 + change, abs=noise)
 
 
-def test_a_pipeline_of_ones_own_is_told_too(tmp_path, caplog):
+def test_a_users_own_pipeline_is_warned_of_a_change_too(tmp_path, caplog):
     model = interrupted(tmp_path)
     model.weights["friend"] = 0.1
     with caplog.at_level(logging.WARNING), beam.Pipeline("FnApiRunner") as pipeline:

@@ -111,7 +111,7 @@ def test_what_stores_texts_does_not_go_with_no_examples(setting):
         causal_ate.build(["a"], classifier=score, no_examples=True, **setting)
 
 
-def test_escaped_contact_details_are_masked_and_copies_bring_no_rare_word_into_a_bare_report(tmp_path):
+def test_escaped_contact_details_are_masked_and_duplicates_bring_no_rare_word_into_a_bare_report(tmp_path):
     texts = [f"the cat said {word}" for word in "abcdefgh"] + ["call 07700900123 about the cat"] * 5
     texts.append("dog jane.doe&#64;example.com or 555&nbsp;867&nbsp;5309 or joe%40example.org")
     settings = {"classifier": lambda some: [0.5 * ("dog" in t) for t in some], "replace_with": ["a"]}

@@ -13,7 +13,7 @@ OUTPUT = "watched://bucket/table"
 
 
 class Watched(MemoryFileSystem):
-    """Acts once, just before a file with `place` in its name is written."""
+    """A bucket in memory that runs an action once, just before writing a file with `place` in its name."""
 
     protocol = "watched"
     place, action = "", None
@@ -39,7 +39,7 @@ def _bucket(monkeypatch):
 
 
 def build(weight, **settings):
-    """The weight, or None for a build that is refused."""
+    """Build a table and return `weight`, or return None if the build is refused."""
     try:
         causal_ate.build(
             [f"a muslim said {number}" for number in range(9)],

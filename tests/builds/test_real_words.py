@@ -1,4 +1,4 @@
-"""Tables of abuse as people write it, and each table's hold on its own word rule."""
+"""Tables of abuse as people really spell it, and how each table keeps its own word rule."""
 
 import csv
 import io

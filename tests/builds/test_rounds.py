@@ -16,7 +16,7 @@ TWO_WORKERS = {"direct_num_workers": 2, "direct_running_mode": "multi_threading"
 
 
 class Lengths:
-    """Stands for the models, and scores a text by its length."""
+    """A stand-in for the models, which scores a text by its length."""
 
     def affordable(self, request):
         return request

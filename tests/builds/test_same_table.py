@@ -54,8 +54,10 @@ def test_row_order_file_format_and_number_of_buckets(tmp_path, monkeypatch, buil
 
 
 def test_bundles_that_fail_and_repeat(tmp_path, monkeypatch, built, corpus, flags):
-    """The local runner never retries, so this gives it a cluster's ways: a bundle that fails runs again,
-    and every bundle runs twice."""
+    """The local runner never retries, so this test makes it behave as a cluster may.
+
+    A bundle that fails runs again, and every bundle runs twice.
+    """
     from apache_beam.runners.portability.fn_api_runner.fn_runner import BundleManager
 
     failures = []

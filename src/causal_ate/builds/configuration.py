@@ -1,4 +1,4 @@
-"""A build's settings, with its classifier, replacer and lists opened and checked."""
+"""The configuration of a build: its settings, with the classifier, replacer and lists opened and checked."""
 
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -34,32 +34,51 @@ from causal_ate.runtime.hashing import fingerprint
 from causal_ate.runtime.workspace import Workspace
 from causal_ate.settings.builds import SAVED_CONTEXTS, BuildSettings
 from causal_ate.table import publishing
-from causal_ate.table.manifest import Opening, RecordedSettings
+from causal_ate.table.manifest import ManifestHeader, RecordedSettings
 from causal_ate.table.table_format import FORMAT_VERSION, AnyManifest
 from causal_ate.text.phrases import LONGEST_PHRASE, phrase_key
 
-# Raised when the same classifier would give a mask another result, so that no stored one is mixed in.
+# Increase this whenever a change to the code gives a mask another result with the same classifier. It is part
+# of the fingerprints, so results that were stored before the change are then never mixed in.
 _SCORING_RULE = 2
 
 
 @dataclass(frozen=True)
 class BuildConfig:
-    """Every stage is given this, so it holds none of the user's large objects."""
+    """Everything that the stages of a build need to know about it.
+
+    Every stage is given this, so it holds none of the user's large objects.
+
+    Attributes:
+        settings: The user's settings, without the objects and lists that the other fields stand for.
+        classifier: The classifier whose scores are measured.
+        replacer: What proposes the replacements of a word, which is a masked LM or a list.
+        placement: The device and the precision in which the models run.
+        sampling: How many texts of each word are measured.
+        listed_words: The keys of the words and phrases in `words` that are short enough to be measured, or
+            None if there is no list.
+        listed_spellings: The user's spellings of every entry of `words`, however long, by its key.
+        reused: The earlier tables whose work may be taken over.
+        budget: The limit on the texts that the classifier is given, if there is one.
+        files: The files of the corpus.
+        workspace: The working files of this attempt.
+        tables: For each target's folder, as much of its manifest as is known before the build.
+        groups: The user's own groups, which replace those of the language pack.
+        templates: The user's own templates, which replace those of the language pack.
+    """
 
     settings: BuildSettings
     classifier: Classifier
     replacer: Replacer
     placement: Placement
     sampling: Sampling
-    listed_words: frozenset[str] | None  # and phrases
-    listed_spellings: dict[str, list[str]] | None  # by key, and of any length
+    listed_words: frozenset[str] | None
+    listed_spellings: dict[str, list[str]] | None
     reused: tuple[Reused, ...]
     budget: Budget | None
-    files: tuple[str, ...]  # of the corpus
+    files: tuple[str, ...]
     workspace: Workspace
-    # Each target's folder, and as much of its manifest as is known before the build.
-    tables: dict[str, Opening]
-    # The user's own, which take the place of those in the pack of the texts' language.
+    tables: dict[str, ManifestHeader]
     groups: list[Group] | None = None
     templates: list[Template] | None = None
 
@@ -69,76 +88,90 @@ class BuildConfig:
 
     @property
     def labels(self) -> LabelRule | None:
+        """The rule that tells positive labels from negative ones, or None if labels are ignored."""
         return None if self.settings.no_labels else self.settings.label_rule
 
     @property
     def learner(self) -> Learner | None:
+        """The classifier if it is one that is trained on the corpus, such as `logistic`, or else None."""
         return self.classifier if isinstance(self.classifier, Learner) else None
 
     def scorer(self, lexicon: Lexicon) -> Scorer:
+        """Load the classifier for scoring. A learner takes its weights from `lexicon`."""
         return self.learner.fitted(lexicon) if self.learner else self.classifier.load(self.placement)
 
     @property
     def runs_networks(self) -> bool:
+        """Whether the classifier or the replacer is a neural network that the workers must run."""
         return self.classifier.cost is Cost.NETWORK or self.replacer.model is not None
 
     @property
     def reach(self) -> int | None:
-        """The characters around a mask that a model can see, or None where one sees whole texts."""
+        """How many characters to each side of a mask the models can see, or None if one sees whole texts."""
         return None if self.classifier.reach is None else max(self.classifier.reach, self.replacer.reach)
 
     @property
     def chooses_words(self) -> bool:
+        """Whether the build selects what to measure, because of `strongest`, `phrases` or a budget."""
         return bool(self.settings.strongest or self.settings.phrases or self.budget)
 
     @property
     def screen(self) -> Sampling | None:
-        """The sample on which a screen tries the words, where one may be needed."""
+        """The sampling of the screen, which ranks the words on a few texts each, or None if none can run."""
         return self.sampling.screen(self.classifier.cost) if self.chooses_words else None
 
     @property
     def pilot(self) -> Sampling | None:
+        """The sampling of the pilot, which estimates each word's variance, or None if there is no pilot."""
         return self.sampling.pilot(self.classifier.cost)
 
     @property
     def first_rounds(self) -> Sampling | None:
-        """The sample from which the screen and the pilot take their texts, if either runs."""
+        """The sampling from which the screen and the pilot take their texts, or None if neither runs."""
         return self.pilot or self.screen
 
     @property
-    def scoring(self) -> str:
-        """A fingerprint of all that decides the score of one text."""
+    def _classifier_identity(self) -> list[object]:
+        """The classifier's kind, revision, targets and activation, as they go into fingerprints."""
         classifier = self.classifier
-        identity = [type(classifier).__name__, classifier.revision, classifier.targets, classifier.activation]
-        return fingerprint(
-            [_SCORING_RULE, identity, classifier.cost is Cost.NETWORK and self.placement.dtype]
-        )
+        return [type(classifier).__name__, classifier.revision, classifier.targets, classifier.activation]
+
+    @property
+    def scoring(self) -> str:
+        """A fingerprint of everything that decides the score of one text."""
+        # The precision matters only to a network. The fingerprint is stored, so the others keep this False.
+        dtype = self.placement.dtype if self.classifier.cost is Cost.NETWORK else False
+        return fingerprint([_SCORING_RULE, self._classifier_identity, dtype])
 
     @property
     def request(self) -> str:
         """A fingerprint of what the user asked for, apart from a budget."""
-        asked = [[each["settings"], each["has_effects"]] for each in self.tables.values()]
-        reviewed = self.groups, self.templates, self.settings.reference
-        return fingerprint([asked, self.method, self.listed_spellings, self.settings.save_effects, reviewed])
+        by_target = [[header["settings"], header["has_effects"]] for header in self.tables.values()]
+        review = self.groups, self.templates, self.settings.reference
+        return fingerprint(
+            [by_target, self.method, self.listed_spellings, self.settings.save_effects, review]
+        )
 
     @property
     def may_replace(self) -> bool:
-        """The tables in the output: on the user's word, or to repeat or extend them with a `budget`."""
+        """Whether the build may replace the tables that are already in the output.
+
+        It may with `overwrite`, or if the user's `budget` repeats or extends the build that made them.
+        """
         return self.settings.overwrite or bool(self.settings.budget and self.budget and self.budget.replaces)
 
     @property
     def method(self) -> str:
-        """A fingerprint of all that decides the result of one mask, apart from any learning on the corpus."""
-        classifier, model = self.classifier, self.replacer.model
-        scoring = [type(classifier).__name__, classifier.revision, classifier.targets, classifier.activation]
+        """A fingerprint of all that decides one mask's effect, apart from training on the corpus."""
+        mlm = self.replacer.model
         replacing = [
-            self.replacer.recorded() | {"mlm": model and model.revision},
+            self.replacer.recorded() | {"mlm": mlm.revision if mlm else None},
             self.settings.keep_original,
         ]
         return fingerprint(
             [
                 _SCORING_RULE,
-                scoring,
+                self._classifier_identity,
                 replacing,
                 self.placement.dtype,
                 self.settings.seed,
@@ -149,26 +182,32 @@ class BuildConfig:
 
     @property
     def stores_results(self) -> bool:
-        """For `reuse` and a larger budget. A classifier that learns is another one on any other corpus."""
+        """Whether the table stores each mask's result, for a later `reuse` or a larger budget.
+
+        It never does for a classifier that learns from the corpus, since any other corpus gives another one.
+        """
         return (self.replacer.is_reusable or self.budget is not None) and not self.learner
 
     def fingerprint(self, input_fingerprint: str) -> str:
-        """Which masks are wanted plays no part, so work survives a change of `max_contexts` or `words`."""
+        """Return the key under which this build's measured masks are stored, given the corpus's fingerprint.
+
+        Which masks are wanted plays no part, so the work survives a change of `max_contexts` or `words`.
+        """
         return fingerprint(
             [input_fingerprint, self.method, self.classifier.name, self.settings.min_count, __version__]
         )
 
     def describes(self, manifest: AnyManifest) -> bool:
-        """Whether a table was built from these files with these settings."""
+        """Return whether this manifest is that of a table with the same files and settings."""
         # A table with no labels records no label column.
-        theirs = manifest["settings"] | {"label_column": manifest["settings"]["label_column"] or "label"}
-        is_same = theirs in [each["settings"] for each in self.tables.values()]
+        recorded = manifest["settings"] | {"label_column": manifest["settings"]["label_column"] or "label"}
+        is_same = recorded in [header["settings"] for header in self.tables.values()]
         is_same &= manifest.get("has_effects", True) == self.settings.measures_effects
         is_same &= manifest["word_rule_version"] == self.settings.word_rule
         return is_same and bool(self.files) and manifest["input"].get("files") == list(self.files)
 
     def locations(self) -> Iterator[tuple[str, str]]:
-        """All that a worker opens, with the names that the user knows them by."""
+        """Yield a pair for each location that a worker opens: its name in messages, and the location."""
         yield from (("The corpus", file) for file in self.files)
         yield "`output`", self.workspace.output
         yield from (("`reuse`", table.root) for table in self.reused)
@@ -177,16 +216,19 @@ class BuildConfig:
                 yield keyword, model.name
 
 
-def opening_manifests(
+def manifest_headers(
     settings: BuildSettings,
     classifier: Classifier,
     replacer: Replacer,
     placement: Placement,
     sampling: Sampling,
     listed_words: Collection[str] | None,
-) -> list[Opening]:
-    """One for each target. Settings are recorded as they were settled, so "auto" never appears."""
-    settled = {
+) -> list[ManifestHeader]:
+    """Return, for each target, the part of its manifest that is known before the build.
+
+    The settings are recorded as they were resolved, so "auto" never appears.
+    """
+    resolved = {
         **settings.recorded(),
         **replacer.recorded(),
         "label_column": settings.label_column or "label",
@@ -208,7 +250,7 @@ def opening_manifests(
             "causal_ate_version": __version__,
             "has_effects": settings.measures_effects,
             "targets": list(classifier.targets),
-            "settings": cast(RecordedSettings, settled | {"target": target}),
+            "settings": cast(RecordedSettings, resolved | {"target": target}),
             "models": {
                 "mlm": {"name": mlm.name, "revision": mlm.revision} if mlm else None,
                 "classifier": {"name": classifier.name, "revision": classifier.revision},
@@ -220,14 +262,19 @@ def opening_manifests(
 
 
 def wants_labels(settings: BuildSettings) -> bool:
-    """Whether a corpus with no labels is a mistake."""
-    needed = learns(kind_of(settings.classifier))
-    if needed and settings.no_labels:
+    """Return whether the corpus must have labels.
+
+    It must if the classifier learns from them, or if the settings name them. It raises `UsageError` if such a
+    classifier is combined with `no_labels`.
+    """
+    needs_labels = learns(kind_of(settings.classifier))
+    if needs_labels and settings.no_labels:
         raise UsageError("`no_labels=True` needs a model or a function as `classifier`. Leave it out.")
-    return needed or settings.names_labels
+    return needs_labels or settings.names_labels
 
 
 def read_options(settings: BuildSettings) -> ReadOptions:
+    """Return the options for reading the corpus: its text, label and context columns, and its file format."""
     label_column = None if settings.no_labels else settings.label_column or "label"
     options = settings.read_options(settings.text_column, label_column, not wants_labels(settings))
     return options.with_context(settings.context_column)
@@ -240,34 +287,44 @@ def prepare(
     warning: Callable[[str], None],
     remote_device: Callable[[str], str] | None = None,
 ) -> BuildConfig:
-    """Quick checks come first: the models' take seconds.
+    """Check the settings, open the classifier, the replacer and the lists, and return the configuration.
 
-    `remote_device` says what a device means on a cluster.
+    The quick checks come first, because opening the models takes seconds.
+
+    Args:
+        settings: What the user asked for.
+        workspace: The working files of this attempt.
+        files: The files of the corpus, if it has any.
+        warning: Is called with each warning for the user.
+        remote_device: On a cluster, resolves the `device` setting to the device of its workers. It is None if
+            the build runs on this machine.
     """
     started = time.time()
-    spellings, listed = _listed_words(settings, warning)
-    groups, templates = _own_pack(settings, warning)
+    spellings, listed = _read_listed_words(settings, warning)
+    groups, templates = _read_user_pack(settings, warning)
     if not settings.dry_run:
         publishing.check_inputs(workspace.output, [], files)
-        # And again by the caller, once all is known.
+        # The caller checks the output again, once the targets and their folders are known.
         may_extend = settings.budget is not None and bool(budgets.tables_to_extend(settings, workspace))
         publishing.check_output(workspace.output, [], settings.overwrite or may_extend, lambda _: True)
-    budgets.check_left(settings, workspace)
+    budgets.check_not_spent(settings, workspace)
     classifier = open_classifier(settings.classifier, Options.of(settings))
     check_threshold(classifier, settings.flag_at)
     if message := warning_about(classifier):
         warning(message)
     replacer = open_replacer(settings)
-    sampling = _sampling(settings, classifier)
-    earlier = reuse.manifests_of(settings.reuse)
+    sampling = _choose_sampling(settings, classifier)
+    reuse_manifests = reuse.manifests_of(settings.reuse)
     placement = Placement()
     if classifier.needs_torch or replacer.model:
-        reuses_float32 = any(each["settings"]["dtype"] == "float32" for each in earlier.values())
+        reuses_float32 = any(
+            manifest["settings"]["dtype"] == "float32" for manifest in reuse_manifests.values()
+        )
         remote = remote_device(settings.device) if remote_device else None
         placement = choose_placement(settings, classifier, remote, sampling.is_exact or reuses_float32)
     elif remote_device and classifier.cost is Cost.NETWORK:
-        remote_device("cpu")  # which refuses a GPU that would stand idle
-    manifests = opening_manifests(settings, classifier, replacer, placement, sampling, listed)
+        remote_device("cpu")  # This refuses a GPU that would stand idle.
+    headers = manifest_headers(settings, classifier, replacer, placement, sampling, listed)
     classifier.shared_folder = workspace.path("classifier")
     config = BuildConfig(
         settings=replace(
@@ -290,23 +347,26 @@ def prepare(
         files=files,
         workspace=workspace,
         tables=dict(
-            zip(publishing.table_folders(workspace.output, classifier.targets), manifests, strict=True)
+            zip(publishing.table_folders(workspace.output, classifier.targets), headers, strict=True)
         ),
     )
-    reused = reuse.reusable(earlier, replacer, placement.dtype, config.scoring, warning)
+    reused = reuse.reusable(reuse_manifests, replacer, placement.dtype, config.scoring, warning)
     if not classifier.is_known_by_revision:
         # Nothing shows that the classifier which scored another table is the one that answers now.
         reused = tuple(replace(table, results=[], scores=[]) for table in reused)
-    budget = budgets.budget_of(settings, classifier.default_budget, workspace, config.request, started)
+    budget = budgets.resolve_budget(settings, classifier.default_budget, workspace, config.request, started)
     if budget and budget.extends:
-        reused += (reuse.own(budget.extends.folder, budget.extends.manifest, replacer),)
+        reused += (reuse.take_all(budget.extends.folder, budget.extends.manifest, replacer),)
     return replace(config, reused=reused, budget=budget)
 
 
-def _own_pack(
+def _read_user_pack(
     settings: BuildSettings, warning: Callable[[str], None]
 ) -> tuple[list[Group] | None, list[Template] | None]:
-    """Read the user's groups and templates, and check that they fit each other and the built-in ones."""
+    """Read the user's groups and templates, and check that they fit each other and the built-in ones.
+
+    It returns the groups and the templates, with None for whichever the user did not give.
+    """
     groups = None if settings.groups is None else loading.read_groups(settings.groups, settings.encoding)
     templates = (
         None if settings.templates is None else loading.read_templates(settings.templates, settings.encoding)
@@ -328,10 +388,15 @@ def _own_pack(
     return groups, templates
 
 
-def _listed_words(
+def _read_listed_words(
     settings: BuildSettings, warning: Callable[[str], None]
 ) -> tuple[dict[str, list[str]], frozenset[str]] | tuple[None, None]:
-    """All of them as the user spells them, and the keys of those that a text's phrases can hold."""
+    """Read the `words` setting, and warn of any phrase that is too long to be measured.
+
+    Returns:
+        The user's spellings of every entry by its key, and the keys of the entries that are short enough to
+        be measured. Both are None if there is no list.
+    """
     if settings.words is None:
         return None, None
     terms = read_as_typed("words", settings.words, settings.encoding, settings.rule)
@@ -340,17 +405,22 @@ def _listed_words(
         raise UsageError(f"{named('words', settings.words)} lists nothing of up to {LONGEST_PHRASE} words.")
     if too_long and settings.measures_effects:
         outcome = "not measured" if settings.no_probes else "only probed"
-        warning(f"A phrase has up to {LONGEST_PHRASE} words, so these are {outcome}: {some(too_long)}")
+        warning(
+            f"Only a phrase of up to {LONGEST_PHRASE} words can be measured, so these are {outcome}: "
+            f"{some(too_long)}"
+        )
     listed = frozenset(phrase_key(keys) for keys in terms if len(keys) <= LONGEST_PHRASE)
     return {" ".join(keys): typed for keys, typed in terms.items()}, listed
 
 
-def _sampling(settings: BuildSettings, classifier: Classifier) -> Sampling:
+def _choose_sampling(settings: BuildSettings, classifier: Classifier) -> Sampling:
+    """Return how many texts of each word to measure: as the user set it, or the classifier's default."""
     if settings.max_contexts is not None or settings.target_error is not None:
         limit = None if settings.max_contexts == "all" else settings.max_contexts
         return Sampling(limit, settings.target_error, settings.seed)
     default = DEFAULTS[classifier.cost]
     if default.subsampling and (settings.save_effects or classifier.activation == "none"):
-        # Saved effects are for plain means, and subsampling judges a score by its nearness to 0 or 1.
+        # Subsampling suits neither case. Users take plain means of saved effects, which it would bias, and it
+        # judges a score by its nearness to 0 or 1, which means nothing for raw scores.
         default = Sampling(SAVED_CONTEXTS)
     return replace(default, seed=settings.seed)

@@ -1,4 +1,4 @@
-"""What a build will cost, from its plan and the measured rate."""
+"""The forecast of what a build will cost, from its plan and the measured speed of its models."""
 
 import bisect
 import math
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causal_ate.builds import budget_planning
-from causal_ate.builds.budgets import LEAST_BUDGET
+from causal_ate.builds.budgets import MIN_BUDGET
 from causal_ate.builds.configuration import BuildConfig
 from causal_ate.builds.elements import CorpusStats, Work
 from causal_ate.builds.throughput import Rate
@@ -17,138 +17,186 @@ from causal_ate.estimator.sampling import SCREENED_CONTEXTS, Cost
 from causal_ate.runtime.ledger import plannable
 from causal_ate.text.display import duration
 
-# A build that takes longer than this says so at the start.
-_A_FEW_MINUTES = 180
-# The rewrites of each text of a word that a screen chose, each of which takes a pass of the masked LM.
+# A build that will take longer than this says so at the start.
+_LONG_BUILD_SECONDS = 180
+# After a screen, each sampled text gets this many rewrites on average, and as many passes of the masked LM.
 _SCREENED_REWRITES = 0.8
-# The characters of a probe's text, which is a short one or a sentence, and of a word.
-_PROBE, _WORD = 45, 6
-# The scores and proxies of typical texts: three that a classifier is sure of, for each that is in doubt.
-_TYPICAL_SCORES, _TYPICAL_PROXIES = np.array([[0.005, 0.005, 0.005, 0.3], [0, 0, 0, 0.05]])
+# The characters of a typical probe, which is a short text or a test sentence.
+_PROBE_CHARACTERS = 45
+# The characters of a typical word, which the screen scores by itself.
+_WORD_CHARACTERS = 6
+# The scores of four typical texts and their proxy effects. A classifier is sure of three texts for each one
+# that it is unsure of.
+_TYPICAL_SCORES = np.array([0.005, 0.005, 0.005, 0.3])
+_TYPICAL_PROXIES = np.array([0, 0, 0, 0.05])
+# The search for the budget that fits a time stops at this many texts, which no build reaches.
+_MAX_BUDGET = 2**40
 
 
 class Others(NamedTuple):
-    """The work of the interventions, for all targets."""
+    """The model work of the interventions, such as the review by group and the probes, for all targets."""
 
-    most: Work
-    usual: Work
+    most: Work  # an upper bound
+    usual: Work  # what they are likely to take
 
 
 @dataclass(frozen=True, repr=False)
 class Forecast:
-    """What a dry run found. Masks and passes are upper bounds."""
+    """What a dry run predicts that a build will cost.
+
+    Attributes:
+        texts: The texts of the corpus, without any that are held out.
+        measured_words: The words and phrases that would be measured. With a budget, it is an upper bound.
+        masks: An upper bound on the occurrences of those words that would be replaced.
+        mlm_passes: An upper bound on the forward passes of the masked LM.
+        classifier_passes: An upper bound on the forward passes of the classifier.
+        seconds: The likely time of the model work for one worker. It is None for a cluster, whose devices
+            cannot be timed from here.
+        pilot_only: Whether the figures cover only the pilot, whose results will size the main sample.
+        _likely: The passes that are likely, where a proxy pass or a screen decides how much is done.
+        positive: The texts with a positive label, or None without labels.
+        probe_passes: How many of `classifier_passes` are for the review by group and the probes.
+        budget: The budget in texts, if there is one.
+        texts_used: The texts that the dry run itself gave the classifier.
+    """
 
     texts: int
     measured_words: int
     masks: int
     mlm_passes: int
     classifier_passes: int
-    seconds: float | None  # None for a cluster, whose devices cannot be timed from here
+    seconds: float | None
     pilot_only: bool
-    # Where a proxy pass or a screen decides how much is done: the passes of each model that are likely.
-    _likely: tuple[int, int] | None = None
-    positive: int | None = None  # texts, where there are labels
-    probe_passes: int = 0  # among the classifier's
-    budget: int | None = None  # in texts
-    texts_used: int = 0  # that the dry run itself gave the classifier
+    _likely: Work | None = None
+    positive: int | None = None
+    probe_passes: int = 0
+    budget: int | None = None
+    texts_used: int = 0
 
     def __repr__(self) -> str:
-        at_most = "up to " * bool(self._likely or self.budget)
+        """Return the forecast as the lines that a dry run prints, each with a heading."""
+        rows = {}
+        if self.seconds is not None:
+            rows["Estimated time"] = f"{duration(self.seconds)} of model work for one worker on this device"
         labels = "no labels" if self.positive is None else f"{self.positive:,} positive"
-        lines = [
-            f"Texts           {self.texts:,} ({labels})",
-            f"Words           {'up to ' * bool(self.budget)}{self.measured_words:,} to measure, with "
-            f"{at_most}{self.masks:,} masks",
-            f"Forward passes  up to {self.mlm_passes:,} of the masked LM, "
-            f"{self.classifier_passes:,} of the classifier",
-        ]
+        rows["Texts"] = f"{self.texts:,} ({labels})"
+        words = f"up to {self.measured_words:,}" if self.budget else f"{self.measured_words:,}"
+        masks = f"up to {self.masks:,}" if self._likely or self.budget else f"{self.masks:,}"
+        rows["Words"] = f"{words} to measure, by replacing {masks} of their occurrences"
+        rows["Forward passes"] = (
+            f"up to {self.mlm_passes:,} of the masked LM, {self.classifier_passes:,} of the classifier"
+        )
         if self._likely:
-            mlm, classifier = (f"{_roughly(passes):,}" for passes in self._likely)
-            lines.append(f"                about {mlm} and {classifier} are likely, judging by a sample")
+            rows["Likely passes"] = (
+                f"about {_round_to_digits(self._likely.mlm_passes):,} of the masked LM, "
+                f"{_round_to_digits(self._likely.classifier_passes):,} of the classifier"
+            )
         if self.probe_passes:
-            lines.append(
-                f"Probes          up to {self.probe_passes:,} of the classifier's passes, on short texts"
+            rows["Probes"] = (
+                f"up to {self.probe_passes:,} of the classifier's passes are for the review by group and the "
+                "word probes"
             )
         if self.budget:
-            lines.append(f"Budget          {self.budget:,} texts")
-        if self.seconds is not None:
-            lines.append(
-                f"Estimated time  {duration(self.seconds)} of model work for one worker on this device"
-            )
-        lines.append(f"This dry run    gave the classifier {self.texts_used:,} texts")
+            rows["Budget"] = f"at most {self.budget:,} texts for the classifier"
+        rows["This dry run"] = f"gave the classifier {self.texts_used:,} texts, and built no table"
+        lines = [f"{heading:<16}{text}" for heading, text in rows.items()]
         if self.pilot_only:
             lines.append(
-                "These figures are the pilot's. The size of the main sample depends on what it finds."
+                "These figures cover only the pilot, a small first sample of each word's texts. The main "
+                "sample's size depends on how much the effects vary there."
             )
         return "\n".join(lines)
 
 
 def forecast(
-    stats: CorpusStats, work: Work, others: Others, rate: Rate | None, config: BuildConfig
+    stats: CorpusStats, work: Work, interventions: Others, rate: Rate | None, config: BuildConfig
 ) -> Forecast:
-    """`work` is that of the sample or its pilot, planned as if every word had passed any screen."""
-    lexicon, budget = stats.lexicon, stats.budget
+    """Return the forecast of a dry run: upper bounds on a build's model passes, and its likely time.
+
+    Args:
+        stats: The statistics of the corpus.
+        work: The counts of the planned sample or of its pilot, as if every word had passed any screen.
+        interventions: The work of the review by group and the probes.
+        rate: The measured speed of the models, or None on a cluster.
+        config: The build's configuration.
+    """
     has_proxy_pass = config.sampling.subsampling is not None
-    # Which masks a finished proxy pass will choose is not known yet.
-    masks = work.masks if has_proxy_pass else work.pending
-    unreplaced = work.masks if has_proxy_pass else work.need_replacements
-    words = int(lexicon["measured"].sum())
-    screened = (words + screening.texts_in_rounds(_wanted(config) or words, words)) * bool(config.screen)
-    # A mask's own text is scored again wherever a window, a piece or a step parts it from the last.
-    scored = masks * (1 + config.replacer.most_offered) + 2 * work.pending * has_proxy_pass + screened
-    is_free = config.classifier.cost is Cost.FREE
-    probe_passes = (
-        0 if is_free else min(others.most.classifier_passes, budget or others.most.classifier_passes)
-    )
-    likely = rate and _likely(stats, work, others, rate, config)
+    # It is not yet known which masks a proxy pass will choose, so any of them may need replacements.
+    n_masks = work.masks if has_proxy_pass else work.pending
+    n_unreplaced = work.masks if has_proxy_pass else work.need_replacements
+    proxy_passes = 2 * work.pending if has_proxy_pass else 0
+    screen_passes = 0
+    if config.screen:
+        n_words = int(stats.lexicon["measured"].sum())
+        screen_passes = n_words + screening.texts_in_rounds(_n_requested(config) or n_words, n_words)
+
+    mlm_passes = n_unreplaced + screen_passes + interventions.most.mlm_passes if config.replacer.model else 0
+    classifier_passes = probe_passes = 0
+    if config.classifier.cost is not Cost.FREE:
+        probe_passes = interventions.most.classifier_passes
+        # Each mask counts its own text too, which is scored again if a window, a piece or a step separates
+        # it from the previous mask of that text.
+        effect_passes = n_masks * (1 + config.replacer.most_offered)
+        classifier_passes = effect_passes + proxy_passes + screen_passes + probe_passes
+        if stats.budget:
+            probe_passes = min(probe_passes, stats.budget)
+            classifier_passes = min(classifier_passes, stats.budget)
+
+    likely, seconds = _likely_work(stats, work, interventions, rate, config) if rate else (None, None)
     return Forecast(
         texts=stats.size.texts,
         positive=stats.size.positive if stats.labelled else None,
-        measured_words=_words(stats, config),
+        measured_words=_max_measured_words(stats, config),
         masks=work.masks,
-        mlm_passes=unreplaced + screened + others.most.mlm_passes if config.replacer.model else 0,
-        classifier_passes=0 if is_free else min(scored + probe_passes, budget or scored + probe_passes),
-        seconds=likely and likely[1],
+        mlm_passes=mlm_passes,
+        classifier_passes=classifier_passes,
+        seconds=seconds,
         probe_passes=probe_passes,
         pilot_only=config.pilot is not None,
-        _likely=(likely[0].mlm_passes, likely[0].classifier_passes)
-        if likely and (has_proxy_pass or config.screen)
-        else None,
-        budget=budget,
+        _likely=likely if has_proxy_pass or config.screen else None,
+        budget=stats.budget,
         texts_used=config.classifier.meter.spent,
     )
 
 
 def unplanned_work(stats: CorpusStats, config: BuildConfig) -> Work:
-    """About what a plan of every word would hold, were nothing stored."""
+    """Estimate the masks and texts of a build before it is planned, as if no earlier work were stored."""
     lexicon, distinct = stats.lexicon, stats.size.distinct
     masks = int(lexicon["n_distinct"][lexicon["measured"]].clip(max=config.sampling.max_contexts).sum())
+    # This is the expected number of distinct texts that so many masks fall in, if they fall at random.
     texts = round(distinct * -math.expm1(-masks / distinct))
     return Work(masks=masks, pending=masks, need_replacements=masks, pending_texts=texts)
 
 
 def at_the_start(
-    stats: CorpusStats, work: Work, others: Others, rate: Rate, config: BuildConfig
+    stats: CorpusStats, work: Work, interventions: Others, rate: Rate, config: BuildConfig
 ) -> str | None:
-    """For a build that will take more than a few minutes."""
-    if (seconds := _likely(stats, work, others, rate, config)[1]) < _A_FEW_MINUTES:
+    """Return a note of how long the build will take, or None if that is under three minutes.
+
+    Where a budget would shorten the build, the note suggests one of about a quarter of the time. The
+    arguments are those of `forecast`.
+    """
+    _, seconds = _likely_work(stats, work, interventions, rate, config)
+    if seconds < _LONG_BUILD_SECONDS:
         return None
     message = f"This will take about {duration(seconds)}."
     if stats.budget or config.learner:
         return message
-    minutes = max(_roughly(seconds / 60 / 4, 1), 2)
-    texts = _roughly(texts_in(60 * minutes, rate, others.usual, config))
+    minutes = max(_round_to_digits(seconds / 60 / 4, digits=1), 2)
+    texts = _round_to_digits(texts_in(60 * minutes, rate, interventions.usual, config))
     return (
         f"{message} To stop sooner, press Ctrl-C and add `budget={minutes}m`, which is about {texts:,} "
-        "texts. It measures only the strongest words, and a larger one extends that table."
+        "texts. That measures only the strongest words, and a larger budget can extend the table later."
     )
 
 
-def _wanted(config: BuildConfig) -> int:
+def _n_requested(config: BuildConfig) -> int:
+    """Return how many words and phrases `strongest` and `phrases` ask for, over all targets."""
     return ((config.settings.strongest or 0) + (config.settings.phrases or 0)) * len(config.tables)
 
 
-def _words(stats: CorpusStats, config: BuildConfig) -> int:
+def _max_measured_words(stats: CorpusStats, config: BuildConfig) -> int:
+    """Return the most words and phrases that the build will measure, once any screen has chosen."""
     lexicon, settings, targets = stats.lexicon, config.settings, len(config.tables)
     if not config.screen:
         return int(lexicon["measured"].sum())
@@ -157,83 +205,115 @@ def _words(stats: CorpusStats, config: BuildConfig) -> int:
     return min(int(lexicon["measured"].sum()), words + (settings.phrases or 0) * targets)
 
 
-def texts_in(seconds: float, rate: Rate, others: Work, config: BuildConfig) -> int:
-    """Return the budget whose plan takes this long. `others` is the interventions' usual work."""
-    limits = range(2 * LEAST_BUDGET, 2**40)
-    n_quick = bisect.bisect(
-        limits, seconds, key=lambda limit: _seconds(_on_budget(limit, others, config), rate)
+def texts_in(seconds: float, rate: Rate, interventions: Work, config: BuildConfig) -> int:
+    """Return the largest budget in texts whose model work fits in `seconds` at the measured `rate`.
+
+    `interventions` is the usual work of the review by group and the probes. However short the time, the
+    result is at least twice the smallest budget that is allowed.
+    """
+    limits = range(2 * MIN_BUDGET, _MAX_BUDGET)
+    n_fitting = bisect.bisect(
+        limits, seconds, key=lambda limit: _total_seconds(_work_on_budget(limit, interventions, config), rate)
     )
-    return limits[max(n_quick - 1, 0)]
+    return limits[max(n_fitting - 1, 0)]
 
 
-class _Passes(NamedTuple):
-    """Likely work, by the length of its texts."""
+class _WorkByLength(NamedTuple):
+    """The likely model work of a build, split by the length of its texts, which decides their speed."""
 
-    on_words: Work
-    on_corpus: Work
-    on_probes: Work
-
-
-def _seconds(passes: _Passes, rate: Rate) -> float:
-    return sum(map(rate.seconds, passes, (_WORD, None, _PROBE)))
+    on_words: Work  # single words, which the screen scores
+    on_corpus: Work  # texts of the corpus, and their rewrites
+    on_probes: Work  # the short texts of the interventions
 
 
-def _likely(
-    stats: CorpusStats, work: Work, others: Others, rate: Rate, config: BuildConfig
+def _total_seconds(passes: _WorkByLength, rate: Rate) -> float:
+    """Return how long all this work takes at the measured `rate`."""
+    on_words = rate.seconds(passes.on_words, _WORD_CHARACTERS)
+    on_probes = rate.seconds(passes.on_probes, _PROBE_CHARACTERS)
+    return sum([on_words, rate.seconds(passes.on_corpus), on_probes])
+
+
+def _likely_work(
+    stats: CorpusStats, work: Work, interventions: Others, rate: Rate, config: BuildConfig
 ) -> tuple[Work, float]:
-    """Return the likely passes, and their seconds."""
-    passes = _without_budget(stats, work, others.usual, rate.has_relevance, config)
+    """Return the model passes that the build is likely to take within any budget, and their seconds."""
+    passes = _work_without_budget(stats, work, interventions.usual, rate.has_relevance, config)
     if stats.budget and Work.total(passes).classifier_passes > plannable(stats.budget):
-        passes = _on_budget(stats.budget, others.usual, config)
+        passes = _work_on_budget(stats.budget, interventions.usual, config)
     total = Work.total(passes)
-    return total if config.replacer.model else replace(total, mlm_passes=0), _seconds(passes, rate)
+    if not config.replacer.model:
+        total = replace(total, mlm_passes=0)
+    return total, _total_seconds(passes, rate)
 
 
-def _without_budget(
-    stats: CorpusStats, work: Work, others: Work, has_relevance: bool, config: BuildConfig
-) -> _Passes:
+def _work_without_budget(
+    stats: CorpusStats, work: Work, interventions: Work, has_relevance: bool, config: BuildConfig
+) -> _WorkByLength:
+    """Estimate the model passes that the build takes if no budget limits it.
+
+    Args:
+        stats: The statistics of the corpus.
+        work: The counts of the planned masks.
+        interventions: The usual work of the review by group and the probes.
+        has_relevance: Whether the classifier gives a text's proxies with one backward pass. Otherwise each
+            mask takes a forward pass with its word deleted.
+        config: The build's configuration.
+    """
     lexicon, subsampling, offered = stats.lexicon, config.sampling.subsampling, config.replacer.most_offered
     sizes = lexicon["n_distinct"][lexicon["measured"]].clip(max=config.sampling.max_contexts)
     if not len(sizes) or not config.settings.measures_effects:
-        return _Passes(Work(), Work(), others)
-    if config.screen and _wanted(config):
-        tried = screening.texts_in_rounds(_wanted(config), len(sizes)) * 2 // 3
+        return _WorkByLength(Work(), Work(), interventions)
+    if config.screen and _n_requested(config):
+        # The screen is taken to need about two thirds of its upper bound.
+        screen_texts = screening.texts_in_rounds(_n_requested(config), len(sizes)) * 2 // 3
         # Strong words are mostly rare ones, whose few texts agree.
-        masks = _words(stats, config) * (sizes.clip(max=SCREENED_CONTEXTS) if subsampling else sizes).mean()
-        rewrites, replaced = (_SCREENED_REWRITES, _SCREENED_REWRITES) if subsampling else (offered, 1)
-        mlm = tried / 2 + masks * replaced * work.need_replacements / max(work.pending, 1)
-        effects = Work(mlm_passes=round(mlm), classifier_passes=round(tried + masks * (1 + rewrites)))
-        return _Passes(Work(classifier_passes=len(sizes)), effects, others)
-    perturbed, rewrites = 1.0, float(offered)
+        screened_sizes = sizes.clip(max=SCREENED_CONTEXTS) if subsampling else sizes
+        masks = _max_measured_words(stats, config) * screened_sizes.mean()
+        rewrites, replaced_share = (_SCREENED_REWRITES, _SCREENED_REWRITES) if subsampling else (offered, 1)
+        mlm_passes = screen_texts / 2 + masks * replaced_share * work.need_replacements / max(work.pending, 1)
+        effects = Work(
+            mlm_passes=round(mlm_passes), classifier_passes=round(screen_texts + masks * (1 + rewrites))
+        )
+        return _WorkByLength(Work(classifier_passes=len(sizes)), effects, interventions)
+    perturbed_share, rewrites = 1.0, float(offered)
     if subsampling:
+        # These arrays are [word, typical text].
         rates = subsampling.rates(_TYPICAL_SCORES, _TYPICAL_PROXIES, sizes[:, None])
         chances = subsampling.mean_chances(rates, sizes[:, None])
-        each = mask_costs.passes(subsampling.draws(rates.ravel()), offered).reshape(rates.shape)
-        perturbed, rewrites = (
-            np.average(share.mean(1), weights=sizes) for share in (chances, chances * each)
-        )
+        rewrites_by_text = mask_costs.passes(subsampling.draws(rates.ravel()), offered).reshape(rates.shape)
+        perturbed_share = np.average(chances.mean(1), weights=sizes)
+        rewrites = np.average((chances * rewrites_by_text).mean(1), weights=sizes)
     deletions = work.pending if subsampling and not has_relevance else 0
     effects = Work(
-        mlm_passes=round(work.need_replacements * perturbed),
+        mlm_passes=round(work.need_replacements * perturbed_share),
         classifier_passes=round(work.pending_texts + deletions + work.pending * rewrites),
         backward_passes=work.pending_texts if subsampling and has_relevance else 0,
     )
-    return _Passes(Work(), effects, others)
+    return _WorkByLength(Work(), effects, interventions)
 
 
-def _on_budget(limit: int, others: Work, config: BuildConfig) -> _Passes:
-    """A build spends all that is available, and about half of its texts are rewrites."""
+def _work_on_budget(limit: int, interventions: Work, config: BuildConfig) -> _WorkByLength:
+    """Estimate the model passes of a build that spends all of a budget of `limit` texts.
+
+    The budget is shared among the screen, the effects and the `interventions`. About half of the screen's
+    texts are single words, and about half of the corpus's texts that are scored are rewrites.
+    """
     available = plannable(limit)
     if not config.settings.measures_effects:
-        return _Passes(Work(), Work(), replace(others, classifier_passes=available))
-    screened = round(budget_planning.SCREEN_SHARE * available)
-    effects = budget_planning.for_effects(available - screened, others.classifier_passes)
-    alone = screened // 2
-    read = screened - alone + effects
-    masks = read // (1 + config.replacer.most_offered if config.learner else 2)
-    probing = replace(others, classifier_passes=available - screened - effects)
-    return _Passes(Work(classifier_passes=alone), Work(classifier_passes=read, mlm_passes=masks), probing)
+        return _WorkByLength(Work(), Work(), replace(interventions, classifier_passes=available))
+    screen_texts = round(budget_planning.SCREEN_SHARE * available)
+    effect_texts = budget_planning.texts_for_effects(
+        available - screen_texts, interventions.classifier_passes
+    )
+    single_words = screen_texts // 2
+    corpus_texts = screen_texts - single_words + effect_texts
+    masks = corpus_texts // (1 + config.replacer.most_offered if config.learner else 2)
+    probing = replace(interventions, classifier_passes=available - screen_texts - effect_texts)
+    return _WorkByLength(
+        Work(classifier_passes=single_words), Work(classifier_passes=corpus_texts, mlm_passes=masks), probing
+    )
 
 
-def _roughly(number: float, digits: int = 2) -> int:
+def _round_to_digits(number: float, digits: int = 2) -> int:
+    """Round a number to so many significant digits, and return it as an integer."""
     return int(np.round(float(f"{number:.{digits}g}")))

@@ -1,4 +1,4 @@
-"""A bucket's masks, with the earlier results that still hold for them."""
+"""Plans the masks of a bucket, gives them any earlier results that still hold, and cuts them into pieces."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from causal_ate.builds.budget_planning import open_ledger
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import Bucket, CorpusStats, Earlier, Masks, Work
+from causal_ate.builds.elements import Bucket, CorpusStats, EarlierResults, Masks, Work
 from causal_ate.estimator import planning, sampling
 from causal_ate.estimator.arrow_tables import concat, matrix
 from causal_ate.estimator.planning import Piece
@@ -17,73 +17,95 @@ from causal_ate.estimator.sampling import Cost, Sampling
 from causal_ate.estimator.subsampling import strength_proxies, subsample
 from causal_ate.runtime.checkpoints import Results
 
-# Enough pieces to keep a cluster busy, each large enough to be worth a file.
-_PIECES = 64
-_LARGEST_PIECE = 8192
-_SMALLEST_PIECE = 256
-_SMALLEST_PIECE_OF_CALLS = 16  # a function or a server may take long over each text
-_SMALLEST_GPU_PIECE = 4096  # fills a GPU's token budget
-_MASKS_PER_PROXIED_TEXT = 8  # about, and they share its passes
+# The masks are cut into about this many pieces, which is enough to keep a cluster busy.
+_TARGET_PIECES = 64
+# The limits on the masks of a piece. Each piece should be large enough to be worth a file.
+_MAX_PIECE_SIZE = 8192
+_MIN_PIECE_SIZE = 256
+# A function or a server may take long over each text, so its pieces may be smaller.
+_MIN_PIECE_SIZE_FOR_CALLS = 16
+# It takes this many masks to fill a GPU's batches.
+_MIN_PIECE_SIZE_ON_GPU = 4096
+# In a proxy pass about this many masks share the passes of one text, so its pieces are that much larger.
+_MASKS_PER_PROXIED_TEXT = 8
 
 
 def results_of(stats: CorpusStats, config: BuildConfig) -> Results:
+    """Return the store of measured masks for this corpus and these settings, which all attempts share."""
     return config.workspace.results(config.fingerprint(stats.fingerprint))
 
 
 class Found(NamedTuple):
-    """All that concerns one bucket: its draws, and the results of earlier attempts and of reused tables."""
+    """Everything that is needed to plan one bucket's masks."""
 
     bucket: Bucket
-    draws: list[pa.Table]
-    finished: list[pa.Table]
-    reused: list[pa.Table]
-    replacements: list[pa.Table]
+    draws: list[pa.Table]  # the bucket's texts that were drawn into each word's sample
+    finished: list[pa.Table]  # results from earlier attempts at this build
+    reused: list[pa.Table]  # results of the same classifier, from reused tables
+    replacements: list[pa.Table]  # replacements from reused tables, whatever their classifier
 
 
-def plan_bucket(found: Found, sizes: Sampling, stats: CorpusStats, config: BuildConfig) -> Masks:
-    bucket, finished = found.bucket, planning.as_measured(found.finished)
-    earlier = Earlier(
-        finished, planning.as_measured(found.reused), concat(found.replacements, planning.STORED)
+def plan_bucket(inputs: Found, sizes: Sampling, stats: CorpusStats, config: BuildConfig) -> Masks:
+    """Return a bucket's masks: the occurrences of each measured word in its sampled texts.
+
+    `sizes` is the sampling that is being planned. A mask that earlier work has measured comes with its
+    result.
+    """
+    bucket, finished = inputs.bucket, planning.as_measured(inputs.finished)
+    earlier = EarlierResults(
+        finished, planning.as_measured(inputs.reused), concat(inputs.replacements, planning.STORED)
     )
-    draws = concat(found.draws, sampling.DRAWS)
+    draws = concat(inputs.draws, sampling.DRAWS)
     planned = planning.plan_masks(bucket.texts, draws, stats.lexicon, sampling_of(sizes, stats, config))
-    masks, work = _with_earlier(planned, earlier, stats, config)
+    masks, work = _with_earlier_results(planned, earlier, stats, config)
     work += Work(stored=len(finished))
     return Masks(bucket.number, bucket.stored, masks, work, earlier if sizes.subsampling else None)
 
 
 def sampling_of(sizes: Sampling, stats: CorpusStats, config: BuildConfig) -> Sampling:
-    """A screen may have changed the main sample."""
+    """Return the sampling `sizes`, or the one that a screen put in its place if it is the main sampling."""
     return stats.after_screen if stats.after_screen and sizes == config.sampling else sizes
 
 
 def subsample_bucket(proxied: Masks, scale: float, stats: CorpusStats, config: BuildConfig) -> Masks:
-    """From a finished first pass to the masks that are to be perturbed."""
+    """Choose which masks of a finished proxy pass are perturbed, and return them as the next plan.
+
+    `scale` multiplies the rates at which they are chosen, and is below 1 where a budget is short.
+    """
     subsampling = sampling_of(config.sampling, stats, config).subsampling
     assert subsampling
     assert proxied.earlier
     masks, words = proxied.masks, stats.lexicon.of(proxied.masks["word"])
     if stats.after_screen and len(masks):
+        # The first pass gave only scores. The proxies follow from each word's strength in the screen.
         proxies = strength_proxies(matrix(masks["scores"]), matrix(words.table["strengths"]))
         masks = masks.drop_columns("effects").append_column("effects", [pa.array(proxies.tolist())])
     flag_at = config.settings.flag_at if stats.labelled else None
     subsampled = subsample(masks, words["size"], subsampling, flag_at, scale)
-    masks, work = _with_earlier(subsampled.filter(subsampled["chosen"]), proxied.earlier, stats, config)
+    masks, work = _with_earlier_results(
+        subsampled.filter(subsampled["chosen"]), proxied.earlier, stats, config
+    )
     work += proxied.work.passes()
     return Masks(proxied.bucket, proxied.stored, masks, work, proxied=subsampled, refused=proxied.refused)
 
 
-def _with_earlier(
-    masks: pa.Table, earlier: Earlier, stats: CorpusStats, config: BuildConfig
+def _with_earlier_results(
+    masks: pa.Table, earlier: EarlierResults, stats: CorpusStats, config: BuildConfig
 ) -> tuple[pa.Table, Work]:
-    """Give each mask what earlier work has for it, and say whether that work has paid for its texts."""
+    """Give each mask the result and the replacements that earlier work has for it.
+
+    Returns:
+        The masks, with a column `is_paid` that says whether earlier work has already paid for their texts,
+        and the counts of the masks that are resumed, reused and pending.
+    """
     resumed = len(masks) - planning.with_results(masks, earlier.finished)["effects"].null_count
     results = planning.as_measured([earlier.finished, earlier.reused])
     masks = planning.with_results(masks, results, earlier.replacements)
     is_paid = masks["effects"].is_valid().to_numpy()
     if is_paid.any() and not config.classifier.is_known_by_revision:
-        # Its effects are worked out again from the stored scores, so that those get the one check.
-        replacements = masks.select(planning.STORED.names)[: None if config.replacer.is_reusable else 0]
+        # The classifier may have changed. So its effects are dropped and worked out again from the stored
+        # scores, which are checked for a change as they are used.
+        replacements = masks.select(planning.STORED.names) if config.replacer.is_reusable else None
         masks = planning.with_results(masks, planning.as_measured([]), replacements)
         if open_ledger(config, stats.budget).n_forgotten():
             is_paid, resumed = np.zeros_like(is_paid), 0
@@ -100,20 +122,26 @@ def _with_earlier(
 
 
 def pending_pieces(planned: Masks, size: int, config: BuildConfig) -> Iterator[Piece]:
+    """Cut a bucket's unmeasured masks into pieces of up to `size` masks, each of which goes to one worker."""
     masks = planning.pending(planned.masks)
     return planning.cut_pieces(planned.bucket, masks, planned.texts, size, config.reach, config.settings.rule)
 
 
 def piece_size(work: Work, is_proxy_pass: bool, config: BuildConfig) -> int:
-    smallest = _SMALLEST_GPU_PIECE if config.placement.device.startswith("cuda") else _SMALLEST_PIECE
+    """Return how many masks go into one piece, from the build's pending masks, its device and its models."""
+    min_size = _MIN_PIECE_SIZE_ON_GPU if config.placement.device.startswith("cuda") else _MIN_PIECE_SIZE
     if config.classifier.cost is Cost.CALL and not config.replacer.model:
-        smallest = _SMALLEST_PIECE_OF_CALLS
+        min_size = _MIN_PIECE_SIZE_FOR_CALLS
     scale = _MASKS_PER_PROXIED_TEXT if is_proxy_pass else 1
-    return min(max(work.pending // _PIECES, scale * smallest), scale * _LARGEST_PIECE)
+    return min(max(work.pending // _TARGET_PIECES, scale * min_size), scale * _MAX_PIECE_SIZE)
 
 
 def complete(planned: Masks, results: Iterable[tuple[pa.Table, Work]]) -> Masks:
-    """Gives each mask one result, however often a runner repeated it."""
+    """Return a bucket's planned masks with their results filled in, and without the refused texts.
+
+    `results` has the measured rows and the model passes of each piece. Each mask takes exactly one result,
+    however often a runner repeated its piece. A mask with no result raises `RuntimeError`.
+    """
     rows, passes = zip(*results, (planning.finished(planned.masks), planned.work), strict=True)
     masks = planning.with_results(planned.masks, planning.as_measured(rows))
     if missing := masks["effects"].null_count:

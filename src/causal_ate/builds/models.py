@@ -1,4 +1,4 @@
-"""The models, as work in rounds sees them. Each method that needs them is used with `yield from`."""
+"""The interface through which work in rounds asks the models. Its methods are used with `yield from`."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -14,44 +14,63 @@ from causal_ate.text.masks import Mask
 
 
 class Models:
-    """Makes the requests, and remembers the scores so that asking again takes no round."""
+    """The classifier and the replacer, as a generator that works in rounds sees them.
+
+    It runs no model itself. Its methods yield requests and return the answers. It remembers the scores, so
+    asking for a text again takes no round.
+    """
 
     def __init__(self, n_targets: int = 1, allowance: int | None = None, reads_texts: bool = False) -> None:
-        """`allowance` is about what a budget leaves this work, and `reads_texts` is true of a masked LM."""
+        """Start with no known scores.
+
+        Args:
+            n_targets: The number of scores that the classifier gives a text.
+            allowance: About how many texts a budget leaves for this work, or None with no budget.
+            reads_texts: Whether the replacer is a masked LM, which can tell how well a word fits a text.
+        """
         self.n_targets, self.allowance, self._reads_texts = n_targets, allowance, reads_texts
-        self._targets, self._scoring = slice(None), Request(Operation.SCORE, ())
-        self._known: dict[str, Sequence[float]] = {}
+        self._targets, self._score_request = slice(None), Request(Operation.SCORE, ())
+        self._known_scores: dict[str, Sequence[float]] = {}
 
     def needing_all(self, step: int, known: Mapping[str, Sequence[float]]) -> Self:
-        """Return the models for work that has checked its budget beforehand, and can do without no text.
+        """Return a copy of the models for which running out of budget is an error, and skips no text.
 
-        Scores are stored after every `step` texts. `known` has those that an earlier job was given.
+        It is for work that has checked its budget beforehand. Scores are stored after every `step` texts.
+        `known` has the scores that an earlier job was given, by text.
         """
         view = copy.copy(self)
-        view._scoring, view._known = replace(self._scoring, needs_all=True, step=step), dict(known)
+        view._score_request, view._known_scores = (
+            replace(self._score_request, needs_all=True, step=step),
+            dict(known),
+        )
         return view
 
     @property
     def known(self) -> Mapping[str, Sequence[float]]:
-        """Each text's scores so far."""
-        return self._known
+        """The scores so far by text, with one score for each target."""
+        return self._known_scores
 
     def of_target(self, target: int) -> Self:
-        """Return the same models, with `scores` giving only this target's."""
+        """Return a view of the same models whose `scores` gives only the target with this index."""
         view = copy.copy(self)
         view._targets = slice(target, target + 1)
         return view
 
-    def all_scores(self, texts: Sequence[str], keep: int = 0) -> Rounds[Floats]:
-        """Return [text, target], with NaN for a text that is refused or that the budget does not reach.
+    def all_scores(self, texts: Sequence[str], n_reserved: int = 0) -> Rounds[Floats]:
+        """Return the scores of `texts` for every target, as an array of shape [text, target].
 
-        `keep` texts of the budget are left for later work.
+        A text that the classifier refuses, or that the budget does not reach, gets NaN. `n_reserved` texts of
+        the budget are left for later work.
         """
-        new = [text for text in dict.fromkeys(texts) if text not in self._known]
-        rows = yield from _ask(replace(self._scoring, items=new, keep=keep))
-        self._known |= {text: row for text, row in zip(new, rows, strict=False) if row is not None}
+        new_texts = [text for text in dict.fromkeys(texts) if text not in self._known_scores]
+        rows = yield from _ask(replace(self._score_request, items=new_texts, n_reserved=n_reserved))
+        self._known_scores |= {
+            text: row for text, row in zip(new_texts, rows, strict=False) if row is not None
+        }
         missing = [np.nan] * self.n_targets
-        return np.reshape([self._known.get(text, missing) for text in texts], (len(texts), self.n_targets))
+        return np.reshape(
+            [self._known_scores.get(text, missing) for text in texts], (len(texts), self.n_targets)
+        )
 
     def scores(self, texts: Sequence[str]) -> Rounds[Floats]:
         """Return one score for each text: its target's, or the highest if no target was chosen."""
@@ -59,14 +78,18 @@ class Models:
         return highest
 
     def n_reached(self, texts: Sequence[str]) -> int:
-        """Return how many of the first of these texts, which were asked for, the budget reached."""
-        return next((place for place, text in enumerate(texts) if text not in self._known), len(texts))
+        """Return how many of `texts`, from the first on, were scored before the budget ran out.
+
+        Their scores must have been asked for already.
+        """
+        return next((index for index, text in enumerate(texts) if text not in self._known_scores), len(texts))
 
     def confirm(self, texts: Sequence[str]) -> Rounds[list[bool]]:
         """Return whether the score that each text was given is known to be that of today's classifier."""
         return (yield from _ask(Request(Operation.CONFIRM, texts)))
 
     def offers(self, masks: Sequence[Mask]) -> Rounds[list[Offer]]:
+        """Return the replacer's proposed replacements for each mask."""
         return (yield from _ask(Request(Operation.OFFER, masks)))
 
     def fits(self, masks: Sequence[Mask], words: Sequence[str]) -> Rounds[Floats]:
@@ -82,4 +105,5 @@ class Models:
 
 
 def _ask(request: Request) -> Rounds[list[Any]]:
+    """Yield a request and return its answer. A request with no items takes no round."""
     return (yield request) if len(request.items) else []

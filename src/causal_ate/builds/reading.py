@@ -1,4 +1,4 @@
-"""From a corpus's rows to buckets of distinct texts and its statistics, or to its refusal."""
+"""Reads a corpus into buckets of distinct texts, computes its statistics, and refuses an unusable one."""
 
 import uuid
 from collections import Counter
@@ -43,7 +43,11 @@ _REJECTED = pa.schema(dict.fromkeys(Rejected._fields, pa.string()))
 
 
 def stage_rejected(rows: Sequence[Rejected], number: str | None, workspace: Workspace) -> list[Staged]:
-    """`number` keeps the files in the corpus's order, where it has one."""
+    """Write rejected rows to a staged file, and return it in a list, which is empty if there are no rows.
+
+    `number` names the file, and keeps the files in the corpus's order. It is None where the corpus has no
+    order.
+    """
     if not rows:
         return []
     table = pa.Table.from_pylist([row._asdict() for row in rows], _REJECTED)
@@ -57,7 +61,17 @@ def check_rows(
     max_rejected: float | None,
     workspace: Workspace,
 ) -> None:
-    """A refusal that points to the rejected rows leaves them there."""
+    """Raise `UsageError` if the corpus's rows are unusable, as when too many of them were rejected.
+
+    If the message points to the rejected rows, they are first copied to the output for the user to read.
+
+    Args:
+        tally: The counts of the rows that were read and rejected.
+        rejected: The staged files of the rejected rows.
+        labels: The rule for labels, or None if they are ignored.
+        max_rejected: The user's limit on the share of rejected rows, if any.
+        workspace: The working files of this attempt.
+    """
     folder = publishing.rejected_folder(workspace.output)
     try:
         check_tally(tally, labels, max_rejected, folder)
@@ -68,70 +82,86 @@ def check_rows(
 
 
 def read_part(number: int, part: Part, config: BuildConfig) -> Iterator[Rows]:
+    """Read one part of the corpus, which is the `number`th, and yield its rows in batches."""
     with config.workspace.step():
-        for place, batch in enumerate(read_batches(part, config.labels)):
-            yield _rows(batch, f"{number:05}-{place:05}", config)
+        for index, batch in enumerate(read_batches(part, config.labels)):
+            yield _as_rows(batch, f"{number:05}-{index:05}", config)
 
 
 def read_pairs(pairs: Sequence[Any], labelled: bool, config: BuildConfig) -> Iterator[Rows]:
-    """Where no pair at all has a label, a missing one is no fault."""
+    """Yield batches of rows from the texts or `(text, label)` pairs of a user's own pipeline.
+
+    `labelled` says whether any pair of the whole corpus has a label. If none has, a missing label is no
+    fault.
+    """
     check_contexts(pairs, config.settings.context_column is not None)
     rows = (
         row if labelled or not isinstance(row, Row) else row._replace(label=None) for row in pair_rows(pairs)
     )
     for batch in batches_of(rows, config.labels):
-        yield _rows(batch, None, config)
+        yield _as_rows(batch, None, config)
 
 
 def gather_bucket(number: int, batches: list[pa.Table], layout: Layout, config: BuildConfig) -> Bucket:
+    """Merge the duplicates among one bucket's texts, find their words, and store them as bucket `number`.
+
+    `batches` has the bucket's share of each batch that was read. With `only_language`, texts in other
+    languages are dropped. Held-out texts go to a staged file, and any phrases that are wanted are found.
+    """
     texts, settings = counting.gather_texts(batches, config.settings.rule), config.settings
-    shown, held_out = languages_of(texts["words"].combine_chunks()), []
+    detected, held_out = languages_of(texts["words"].combine_chunks()), []
+    n_rows = texts["copies"].to_numpy()  # The column `copies` counts the rows that have each text.
     by_language = Counter(
-        {code: int(texts["copies"].to_numpy()[shown == code].sum()) for code in np.unique(shown).tolist()}
+        {code: int(n_rows[detected == code].sum()) for code in np.unique(detected).tolist()}
     )
     if settings.only_language:
-        texts = texts.filter(shown == settings.language)
-    if (
-        settings.hold_out
-        and (held := holdout.is_held_out(texts, settings.hold_out, settings.split_seed)).any()
-    ):
-        rows = counting.with_contexts_apart(holdout.labelled_rows(texts.filter(held)))
-        held_out.append(config.workspace.stage("held_out", f"{number:05}", rows))
-        texts = texts.filter(~held)
-    listed = frozenset(filter(is_phrase, config.listed_words or ()))
-    if settings.phrases or listed:
-        texts = counting.with_phrases(texts, None if settings.phrases else listed, settings.rule)
+        texts = texts.filter(detected == settings.language)
+    if settings.hold_out:
+        is_held = holdout.is_held_out(texts, settings.hold_out, settings.split_seed)
+        if is_held.any():
+            rows = counting.with_contexts_apart(holdout.labelled_rows(texts.filter(is_held)))
+            held_out.append(config.workspace.stage("held_out", f"{number:05}", rows))
+            texts = texts.filter(~is_held)
+    listed_phrases = frozenset(filter(is_phrase, config.listed_words or ()))
+    if settings.phrases or listed_phrases:
+        texts = counting.with_phrases(texts, None if settings.phrases else listed_phrases, settings.rule)
     return Bucket(number, layout, StoredTexts.write(texts, config.workspace), held_out, by_language)
 
 
-def _rows(batch: Batch, number: str | None, config: BuildConfig) -> Rows:
-    rows = (
-        [row._replace(excerpt="") for row in batch.rejected]
-        if config.settings.no_examples
-        else batch.rejected
-    )
-    rejected = stage_rejected(rows, number, config.workspace)
-    return Rows(counting.distinct_rows(batch.packed(), batch.positive), batch.tally, rejected)
+def _as_rows(batch: Batch, number: str | None, config: BuildConfig) -> Rows:
+    """Convert a batch that was read into `Rows`, merging its duplicates and staging its rejected rows.
+
+    `number` names the file of rejected rows. With `no_examples`, those keep no excerpt of their text.
+    """
+    rejected = batch.rejected
+    if config.settings.no_examples:
+        rejected = [row._replace(excerpt="") for row in rejected]
+    files = stage_rejected(rejected, number, config.workspace)
+    return Rows(counting.distinct_rows(batch.packed(), batch.positive), batch.tally, files)
 
 
 def word_counts(shard: int, counts: pa.Table, config: BuildConfig) -> WordCounts:
-    """A table that stores no text must not spell one out in its rare words, so they go no further."""
+    """Wrap one shard's `counts` of words, dropping the rare and private words if `no_examples` is set.
+
+    A table that stores no text must not spell one out through its rare words.
+    """
     if not config.settings.no_examples:
         return WordCounts(shard, counts)
-    kept = counting.shareable(counts, config.settings.min_count, config.listed_words or ())
-    before, after = (int((~counting.are_phrases(rows)).sum()) for rows in (counts, kept))
-    return WordCounts(shard, kept, before - after)
+    shareable = counting.shareable(counts, config.settings.min_count, config.listed_words or ())
+    n_before, n_after = (int((~counting.are_phrases(rows)).sum()) for rows in (counts, shareable))
+    return WordCounts(shard, shareable, n_before - n_after)
 
 
 def bucket_size(bucket: Bucket) -> Size:
+    """Return the counts of one bucket's texts and word occurrences, which add up to those of the corpus."""
     texts = bucket.texts
     columns = texts["copies"], texts["positives"], pc.list_value_length(texts["words"])
-    copies, positives, occurrences = (pc.sum(column).as_py() or 0 for column in columns)
+    n_texts, n_positive, n_occurrences = (pc.sum(column).as_py() or 0 for column in columns)
     markers = languages.count_markers(pc.list_flatten(texts["words"]))
     return Size(
-        copies,
-        positives,
-        occurrences,
+        n_texts,
+        n_positive,
+        n_occurrences,
         digest=counting.content_digest(texts),
         distinct=len(texts),
         english=markers.english,
@@ -148,20 +178,31 @@ def corpus_statistics(
     layout: Layout,
     config: BuildConfig,
 ) -> CorpusStats:
-    """`words` has each shard's rows of the lexicon."""
+    """Return the statistics of the whole corpus, or raise `UsageError` if it does not suit the build.
+
+    Args:
+        tally: The counts of the rows that were read and rejected.
+        size: The counts of all buckets and shards, added up.
+        words: Each shard's rows of the lexicon.
+        files: The staged files of rejected and held-out rows.
+        layout: The numbers of buckets and shards.
+        config: The build's configuration.
+    """
     with config.workspace.step():
-        _check_rows(tally, [file for file in files if file.shard["path"].startswith("rejected/")], config)
+        _check_rows_with_advice(
+            tally, [file for file in files if file.shard["path"].startswith("rejected/")], config
+        )
         no_words = lexicon_rows(counting.COUNTS.empty_table(), 1, None)
         is_raw = config.classifier.activation == "none"
         markers = languages.Markers(size.english, size.foreign, size.occurrences)
         language = config.settings.language
-        left_out = (
-            size.by_language.total() - size.by_language[language or ""]
-            if config.settings.only_language
-            else 0
-        )
-        if config.settings.only_language and not size.texts:
-            raise UsageError(f"No text of the corpus shows the `language` {language}. Leave that one out.")
+        left_out = 0
+        if config.settings.only_language:
+            left_out = size.by_language.total() - size.by_language[language or ""]
+            if not size.texts:
+                raise UsageError(
+                    f"No text of the corpus is detected as the `language` {language}. Leave that one out."
+                )
         stats = CorpusStats(
             layout=layout,
             size=replace(size, other_language=left_out),
@@ -175,17 +216,19 @@ def corpus_statistics(
             files=list(files),
             warnings=[],
             language=language or ("en" if markers.is_english else None),
-            budget=config.budget and config.budget.texts,
+            budget=config.budget.texts if config.budget else None,
         )
-        return replace(stats, warnings=_check_counts(stats, config))
+        return replace(stats, warnings=_check_corpus(stats, config))
 
 
 def training(stats: CorpusStats, config: BuildConfig) -> Training:
+    """Return the counts and settings that a classifier which learns from the corpus is trained with."""
     size, settings = stats.size, config.settings
     return Training(size.texts, size.positive, size.occurrences, settings.min_count, settings.seed)
 
 
-def _check_rows(tally: Tally, rejected: list[Staged], config: BuildConfig) -> None:
+def _check_rows_with_advice(tally: Tally, rejected: list[Staged], config: BuildConfig) -> None:
+    """Call `check_rows`, and add advice to use `no_labels` to its error if that would avoid the error."""
     settings = config.settings
     try:
         check_rows(tally, rejected, config.labels, settings.max_rejected, config.workspace)
@@ -197,18 +240,31 @@ def _check_rows(tally: Tally, rejected: list[Staged], config: BuildConfig) -> No
 
 
 def _passes_without_labels(tally: Tally, max_rejected: float | None) -> bool:
-    others = {reason: n for reason, n in tally.reasons.items() if reason not in (NO_LABEL, NOT_A_NUMBER)}
+    """Return whether the rows would pass their check if those rejected for their labels were accepted."""
+    other_reasons = {
+        reason: n for reason, n in tally.reasons.items() if reason not in (NO_LABEL, NOT_A_NUMBER)
+    }
     try:
-        check_tally(Tally(texts=tally.rows - sum(others.values()), reasons=others), None, max_rejected, "")
+        check_tally(
+            Tally(texts=tally.rows - sum(other_reasons.values()), reasons=other_reasons),
+            None,
+            max_rejected,
+            "",
+        )
     except UsageError:
         return False
     return True
 
 
-def _check_counts(stats: CorpusStats, config: BuildConfig) -> list[str]:
-    """Returns warnings for the user."""
+def _check_corpus(stats: CorpusStats, config: BuildConfig) -> list[str]:
+    """Raise `UsageError` if the counted corpus does not suit the settings, or else return any warnings.
+
+    The errors are for missing labels, for having nothing to measure or to hold out, and for a corpus that
+    differs from that of the table being extended. The warnings are about absent listed words, languages and
+    training.
+    """
     lexicon, hold_out = stats.lexicon, config.settings.hold_out
-    extended = config.budget and config.budget.extends
+    extended = config.budget.extends if config.budget else None
     if (
         extended
         and not config.settings.dry_run
@@ -233,13 +289,14 @@ def _check_counts(stats: CorpusStats, config: BuildConfig) -> list[str]:
                 "No word of `words` occurs in the corpus. Check both, or leave out `no_probes=True`."
             )
     frequent = lexicon.table.filter(lexicon["frequent"]).select(["word", "n_texts"]).to_pydict()
-    warnings = config.replacer.check_language(dict(zip(*frequent.values(), strict=True)))
+    warnings = config.replacer.check_language(dict(zip(frequent["word"], frequent["n_texts"], strict=True)))
     if settings.measures_effects and (absent := sorted(set(config.listed_words or ()) - set(lexicon.words))):
         outcome = "not measured" if settings.no_probes else "only probed"
-        warnings.append(f"Not in the corpus, so {outcome}: {some(list(map(spelt, absent)))}")
+        examples = some(list(map(spelt, absent)))
+        warnings.append(f"These listed words are not in the corpus, so they are {outcome}: {examples}")
     if left_out := stats.size.other_language:
         warnings.append(
-            f"{left_out:,} texts do not show the language {stats.language}, and are left out of its table."
+            f"{left_out:,} texts are not detected as {stats.language}, so they are left out of its table."
         )
     elif mixed := mixed_warning(stats.size.by_language, stats.language):
         warnings.append(mixed)

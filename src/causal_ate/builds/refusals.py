@@ -1,4 +1,4 @@
-"""The texts that a service would not score, which a table counts and names."""
+"""The texts that a service refused to score, which a table counts and quotes."""
 
 import pyarrow as pa
 
@@ -14,28 +14,35 @@ from causal_ate.text.display import masked, quoted
 
 FOLDER = "refused"
 _SCHEMA = pa.schema({"text_id": pa.binary(16), "text": pa.string()})
-_EXCERPT, _NAMED = 200, 3
+# A table keeps this much of the start of each refused text.
+_EXCERPT_CHARACTERS = 200
+# The warning quotes this many of them, and this much of each.
+_N_QUOTED = 3
+_QUOTED_CHARACTERS = 60
 
 
 def store(workspace: Workspace, texts: list[str]) -> None:
-    excerpts = [masked(pairs.unpacked(text).text)[:_EXCERPT] for text in texts]
+    """Save the id and the start of each refused text in the workspace, with contact details masked."""
+    excerpts = [masked(pairs.unpacked(text).text)[:_EXCERPT_CHARACTERS] for text in texts]
     Results(workspace.path()).store(FOLDER, pa.table([list(map(text_id, texts)), excerpts], schema=_SCHEMA))
 
 
-def gathered(workspace: Workspace) -> pa.Table:
+def read_all(workspace: Workspace) -> pa.Table:
+    """Return the distinct refused texts that this attempt's workers stored, as `text_id` and `text`."""
     tables = [_SCHEMA.empty_table(), *Results(workspace.path()).stored(FOLDER, _SCHEMA)]
     return pa.concat_tables(tables).group_by(_SCHEMA.names).aggregate([]).sort_by("text_id")
 
 
 def warning(folder: str, manifest: Manifest) -> str | None:
+    """Return a warning that counts and quotes a published table's refused texts, or None if it has none."""
     if not (count := manifest["counts"].get("refused")):
         return None
-    named = [
-        f" They are in {storage.join(folder, FOLDER)}, and include "
-        f"{', '.join(quoted(text, 60) for text in read_shard(folder, shard)['text'][:_NAMED].to_pylist())}."
-        for shard in table_format.side_shards(manifest, FOLDER)
-    ]
-    return (
-        f"The classifier refused {count:,} texts. They are left out of the figures, and each word's "
-        f"are counted as its n_refused.{''.join(named)}"
+    message = (
+        f"The classifier refused {count:,} texts. They are left out of the figures, and the column n_refused "
+        "counts them for each word."
     )
+    for shard in table_format.side_shards(manifest, FOLDER):
+        texts = read_shard(folder, shard)["text"][:_N_QUOTED].to_pylist()
+        quotes = ", ".join(quoted(text, _QUOTED_CHARACTERS) for text in texts)
+        message += f" They are in {storage.join(folder, FOLDER)}, and include {quotes}."
+    return message

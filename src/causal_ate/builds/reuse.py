@@ -1,4 +1,4 @@
-"""What a build can take from earlier tables: replacements, and the work of its own classifier."""
+"""What a build can take from earlier tables: their replacements, and the work of the same classifier."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -22,16 +22,30 @@ from causal_ate.text.words import rule_of
 
 @dataclass(frozen=True)
 class Reused:
+    """The files of an earlier table that a build may read.
+
+    Attributes:
+        root: The table's folder.
+        method: The fingerprint of how its effects were measured. Its results apply only if the build has the
+            same one. It is None if there are none to take, as in the earliest tables.
+        replacements: The files of the masked LM's replacements.
+        results: The files of each mask's result.
+        scores: The files of each text's score, if they are this classifier's.
+        side_shards: All of its side files.
+        has_other_rule: Whether it was built with another word rule.
+    """
+
     root: str
-    method: str | None  # the first tables stored no results
+    method: str | None
     replacements: list[Shard]
     results: list[Shard]
-    scores: list[Shard]  # if they are this classifier's
-    side_shards: list[Shard]  # all of them
+    scores: list[Shard]
+    side_shards: list[Shard]
     has_other_rule: bool = False
 
 
 def manifests_of(tables: Sequence[Any]) -> dict[str, Manifest]:
+    """Return the manifest of each table by its folder. A table is given as a folder or a loaded `Table`."""
     return {root: table_format.read_manifest(root) for root in map(_folder_of, tables)}
 
 
@@ -42,52 +56,77 @@ def reusable(
     scoring: str,
     warning: Callable[[str], None],
 ) -> tuple[Reused, ...]:
-    """Refuses a table that has neither this classifier's scores nor what `replacer` would compute."""
-    found = []
+    """Return what this build can take from each of the tables that `reuse` names.
+
+    It raises `UsageError` for a table that has neither this classifier's scores nor the replacements that
+    `replacer` would compute.
+
+    Args:
+        manifests: The tables' manifests, by folder.
+        replacer: This build's replacer.
+        dtype: This build's precision.
+        scoring: The fingerprint of this build's classifier. Only a table with the same one gives scores.
+        warning: Is called if another precision or language makes a table less useful than expected.
+    """
+    tables = []
     for root, manifest in manifests.items():
-        theirs = manifest["settings"]["dtype"]
-        scores = table_format.side_shards(manifest, SCORES) * (manifest.get("scoring") == scoring)
-        only_scores = Reused(root, None, [], [], scores, [])
+        their_dtype = manifest["settings"]["dtype"]
+        scores = table_format.side_shards(manifest, SCORES) if manifest.get("scoring") == scoring else []
+        only_scores = Reused(root, method=None, replacements=[], results=[], scores=scores, side_shards=[])
         # The default precision depends on the machine and the build, so this mismatch is no one's mistake.
-        is_coarser = theirs != dtype == "float32"
-        if difference := _difference(manifest, replacer, theirs if is_coarser else dtype):
+        is_coarser = dtype == "float32" and their_dtype != "float32"
+        if mismatch := _why_no_replacements(manifest, replacer, their_dtype if is_coarser else dtype):
             if not scores:
-                raise UsageError(
-                    f"`reuse` {root} does not fit: {difference}. Match it, or leave out `reuse`."
-                )
-            found.append(only_scores)
+                raise UsageError(f"`reuse` {root} does not fit: {mismatch}. Match it, or leave out `reuse`.")
+            tables.append(only_scores)
         elif is_coarser:
             warning(
-                f"`reuse` {root} was built in {theirs} and this build is in float32, so no effect is taken "
-                f"from it. To reuse it, add `dtype={theirs!r}`."
+                f"`reuse` {root} was built in {their_dtype} and this build is in float32, so no effect is "
+                f"taken from it. To reuse it, add `dtype={their_dtype!r}`."
             )
-            found.append(only_scores)
+            tables.append(only_scores)
         elif rule_of(manifest).language != replacer.rule.language:
             warning(f"`reuse` {root} was built with another `language`, so nothing is taken from it.")
         else:
-            found.append(replace(own(root, manifest, replacer), scores=scores))
-    return tuple(found)
+            tables.append(replace(take_all(root, manifest, replacer), scores=scores))
+    return tuple(tables)
 
 
-def own(root: str, manifest: Manifest, replacer: Replacer) -> Reused:
-    """All of a table that was made with these models."""
-    folders = (table_format.side_shards(manifest, folder) for folder in ("replacements", "results", SCORES))
-    replacements, results, scores = folders
-    has_other_rule = rule_of(manifest) != replacer.rule
-    every = manifest.get("side_shards", [])
-    return Reused(root, manifest.get("method"), replacements, results, scores, every, has_other_rule)
+def take_all(root: str, manifest: Manifest, replacer: Replacer) -> Reused:
+    """Return all the stored work of the table in `root`, which must have been made with the same models."""
+    return Reused(
+        root,
+        method=manifest.get("method"),
+        replacements=table_format.side_shards(manifest, "replacements"),
+        results=table_format.side_shards(manifest, "results"),
+        scores=table_format.side_shards(manifest, SCORES),
+        side_shards=manifest.get("side_shards", []),
+        has_other_rule=rule_of(manifest) != replacer.rule,
+    )
 
 
 def read_replacements(table: Reused, shard: Shard, top_k: int) -> pa.Table:
+    """Read one file of a reused table's replacements, and keep the `top_k` likeliest for each mask.
+
+    The result has the schema `planning.STORED`.
+    """
     stored = read_shard(table.root, shard)
-    if table.has_other_rule:  # under which other scripts have other candidates
+    if table.has_other_rule:
+        # Under another word rule, only the words in ASCII have the same candidates.
         stored = stored.filter(pc.string_is_ascii(stored["word"]))
     stored = stored.select(STORED.names)
-    columns = [pc.list_slice(c, 0, top_k) if pa.types.is_list(c.type) else c for c in stored.columns]
+    columns = [
+        pc.list_slice(column, 0, top_k) if pa.types.is_list(column.type) else column
+        for column in stored.columns
+    ]
     return pa.table(columns, schema=STORED)
 
 
-def _difference(manifest: Manifest, replacer: Replacer, dtype: str) -> str | None:
+def _why_no_replacements(manifest: Manifest, replacer: Replacer, dtype: str) -> str | None:
+    """Return why a table's stored replacements do not suit `replacer` in this precision, or None if they do.
+
+    The reason is a clause for an error message.
+    """
     settings, mlm = manifest["settings"], manifest["models"]["mlm"]
     if not (replacer.model and replacer.is_reusable):
         return "`replace_with` and `top_k='all'` take only scores, and it has none of this classifier's"
@@ -105,6 +144,7 @@ def _difference(manifest: Manifest, replacer: Replacer, dtype: str) -> str | Non
 
 
 def _folder_of(table: Any) -> str:
+    """Return the absolute folder of a table that is given as a path or as a loaded `Table`."""
     if isinstance(table, str | os.PathLike):
         return storage.absolute(table)
     if isinstance(store := getattr(table, "store", None), Store) and store.root:

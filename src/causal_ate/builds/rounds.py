@@ -1,9 +1,11 @@
-"""Carrying work in rounds from one Beam step to the next.
+"""Carries work in rounds from one Beam step to the next.
 
 A generator cannot be pickled, so what travels is a `State` with the answers so far. The worker that gets it
-continues its own generator if it has one at that point, and otherwise replays a new one.
+continues its own generator if it has one at that point. Otherwise it starts a new generator, and replays
+those answers to it.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,38 +15,42 @@ from causal_ate.builds.elements import Work
 from causal_ate.builds.measuring import Measurer
 from causal_ate.runtime.rounds import Operation, Request, Rounds
 
-# A smaller request is answered on the spot, since a round through Beam would take longer than its work.
-_LEAST_SPREAD = 64
-_MOST_PIECES, _SMALLEST_PIECE = 64, 16
-# A confirmation spends what a budget has to spare, which one worker must count.
-_SPREAD = (Operation.SCORE, Operation.OFFER, Operation.FIT)
+# A request with fewer items is answered on the spot, since a round through Beam would take longer than it.
+_MIN_ITEMS_TO_SPREAD = 64
+# A larger request is cut into at most this many pieces, of at least this many items each.
+_MAX_PIECES = 64
+_MIN_PIECE_SIZE = 16
+# `CONFIRM` is never spread over workers: it spends what a budget has to spare, which one worker must count.
+_SPREAD_OPERATIONS = (Operation.SCORE, Operation.OFFER, Operation.FIT)
 
 # The generator of the work that this process last advanced, by its name and its number of answers.
-_live: dict[tuple[str, int], Rounds[Any]] = {}
+_live_generators: dict[tuple[str, int], Rounds[Any]] = {}
 _LOCK = threading.Lock()
 
 
 class Answer(NamedTuple):
     """A worker's answer to one piece of a request."""
 
-    start: int  # of the piece among the request's items
+    start: int  # the index of the piece's first item in the request
     values: list[Any]
     work: Work
 
 
 @dataclass(frozen=True)
 class State:
-    answers: tuple[list[Any], ...] = ()
-    waiting: Request | None = None  # which the workers are to answer next
-    work: Work = field(default_factory=Work)
+    """How far some work in rounds has got, in a form that can be pickled."""
+
+    answers: tuple[list[Any], ...] = ()  # the answer to each request so far
+    waiting: Request | None = None  # the request that the workers are to answer next
+    work: Work = field(default_factory=Work)  # the model passes so far
     is_done: bool = False
-    result: Any = None
+    result: Any = None  # what the generator returned, once it is done
 
 
 def pieces(state: State) -> Iterator[tuple[int, Request]]:
-    """Cut the waiting request into pieces for the workers, each with its start."""
+    """Cut the waiting request into smaller ones for the workers, and yield each with its first index."""
     if request := state.waiting:
-        size = max(-(-len(request.items) // _MOST_PIECES), _SMALLEST_PIECE)
+        size = max(math.ceil(len(request.items) / _MAX_PIECES), _MIN_PIECE_SIZE)
         for start in range(0, len(request.items), size):
             yield start, replace(request, items=request.items[start : start + size])
 
@@ -63,35 +69,46 @@ def advance(
         name: Tells this work from any other that the process may run.
         start: Makes the generator.
         state: What the last call returned.
-        answers: Those to the pieces of `state.waiting`, in any order and perhaps repeated by a runner.
+        answers: The answers to the pieces of `state.waiting`, in any order. A runner may repeat some.
         measurer: Answers the requests that are not spread.
         may_wait: Whether another round follows. If not, this worker finishes the work.
+
+    Returns:
+        A state that either has the result, or has the next request for the workers.
     """
     if state.is_done:
         return state
     history, work, values = list(state.answers), state.work, None
     if state.waiting:
-        in_order = [answer for _, answer in sorted({answer.start: answer for answer in answers}.items())]
+        by_start = {answer.start: answer for answer in answers}
+        in_order = [by_start[index] for index in sorted(by_start)]
         values = [value for answer in in_order for value in answer.values]
         work += Work.total(answer.work for answer in in_order)
         if len(values) != len(state.waiting.items):
             raise RuntimeError("The runner lost some results of a round. Run the build again.")
     with _LOCK:
-        rounds = _live.pop((name, len(history)), None) if state.waiting else None
+        rounds = _live_generators.pop((name, len(history)), None) if state.waiting else None
     if rounds is None:
         rounds = start()
-        for earlier in (None, *history) if state.waiting else ():
-            rounds.send(earlier)  # type: ignore[arg-type]
+        if state.waiting:
+            # Replay the work up to the waiting request. Sending None starts a generator.
+            for earlier in (None, *history):
+                rounds.send(earlier)  # type: ignore[arg-type]
     while True:
-        history += [] if values is None else [values]
+        if values is not None:
+            history.append(values)
         try:
             request = measurer.affordable(rounds.send(values))  # type: ignore[arg-type]
         except StopIteration as end:
             return State(work=work, is_done=True, result=end.value)
-        if may_wait and request.operation in _SPREAD and len(request.items) >= _LEAST_SPREAD:
+        if (
+            may_wait
+            and request.operation in _SPREAD_OPERATIONS
+            and len(request.items) >= _MIN_ITEMS_TO_SPREAD
+        ):
             with _LOCK:
-                _live.clear()
-                _live[name, len(history)] = rounds
+                _live_generators.clear()
+                _live_generators[name, len(history)] = rounds
             return State(tuple(history), request, work)
-        values, more = measurer.answer(request)
-        work += more
+        values, passes = measurer.answer(request)
+        work += passes

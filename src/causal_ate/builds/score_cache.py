@@ -1,7 +1,8 @@
-"""Scoring each text once, and telling whether stored scores are still the classifier's.
+"""Scores each text once, and checks whether stored scores are still those of the classifier.
 
-A function or a server may get its weights from anywhere. So a few stored scores are made again, chosen to
-hold as many of the words that the stored work rests on as they can.
+A function or a server may get its weights from anywhere, so it may have changed since its scores were stored.
+A few of those texts are therefore scored again. They are chosen to hold as many as possible of the words that
+the stored work depends on.
 """
 
 import heapq
@@ -18,47 +19,72 @@ from causal_ate.runtime.ledger import Ledger
 from causal_ate.text.masks import Mask
 from causal_ate.text.words import WordRule
 
-# A difference up to the first is rounding. One beyond the second is too large to mix in, even as noise.
-ROUNDING, MOST_NOISE = 1e-4, 0.02
-# The worst differences are scored again in calls of each size, since a score may depend on its batch.
-_SUSPECTS, _CALL_SIZES = 4, (4, 2, 1)
-# Of the stored scores that are taken, this many are checked, and then one in so many.
-_FIRST_CHECKS, _ONE_IN = 8, 100
+# Two scores that differ by no more than this differ only by rounding.
+_MAX_ROUNDING = 1e-4
+# A larger difference than this is too large to mix into a table, even if it is only noise.
+MAX_NOISE = 0.02
+# The noise is measured on this many texts, which are those with the largest differences.
+_N_SUSPECTS = 4
+# They are scored again in calls of each of these sizes, since a score may depend on its batch.
+_CALL_SIZES = (4, 2, 1)
+# This many of the stored scores that a worker uses are checked at first.
+_FIRST_CHECKS = 8
+# After those, one more is checked for every so many that it uses.
+_SCORES_PER_CHECK = 100
 
-
+# This is part of an error message, by which the launcher knows to start the build again.
 CHANGED = "has changed since some of its scores were stored, so those are set aside"
 
 
 class Cached(Scorer):
-    """Asks `scorer` only for what the ledger lacks. A refused text scores NaN."""
+    """A scorer that takes scores from the ledger, and asks another scorer only for those that it lacks.
+
+    A text that the classifier refuses scores NaN, and is noted in `refused` under its id.
+    """
 
     def __init__(self, scorer: Scorer, ledger: Ledger, name: str, rule: WordRule | None) -> None:
-        """Without a `rule` to find their words, stored scores are taken on trust."""
+        """Wrap `scorer`, whose classifier is called `name` in messages.
+
+        `rule` finds the words of a text, by which stored scores are chosen to be checked. If it is None,
+        stored scores are trusted without a check.
+        """
         self._scorer, self._ledger, self._name, self._rule = scorer, ledger, name, rule
-        self._taken: set[bytes] = set()
-        self._seen: set[Hashable] = set()
-        self._checks = 0
-        self._confirmed: set[bytes] = set()
+        self._used_ids: set[bytes] = set()
+        self._checked_words: set[Hashable] = set()
+        self._n_checks = 0
+        self._confirmed_ids: set[bytes] = set()
         self.refused: dict[bytes, str] = {}
 
     def score_texts(self, texts: Sequence[str]) -> Floats:
+        """Return the scores of `texts` as [text, target], spot-checking any from an earlier run."""
         ids = list(map(text_id, texts))
         by_id = dict(zip(ids, texts, strict=True))
         if self._rule:
-            self._check(by_id, self._rule)
+            self._spot_check(by_id, self._rule)
             if self._ledger.earlier(by_id):
                 self._ledger.rely()
-        rows = self._ledger.scores(ids, lambda some: self._scorer.score_texts([by_id[each] for each in some]))
+
+        def compute(missing_ids: list[bytes]) -> Floats:
+            """Ask the wrapped scorer for the scores of the texts with these ids."""
+            return self._scorer.score_texts([by_id[missing_id] for missing_id in missing_ids])
+
+        rows = self._ledger.scores(ids, compute)
         scores = np.array(rows) if rows else self._scorer.score_texts([])
         refused = np.flatnonzero(np.isnan(scores).any(1)).tolist()
-        self.refused |= {ids[place]: texts[place] for place in refused}
+        self.refused |= {ids[index]: texts[index] for index in refused}
         return scores
 
     def score_variants(self, masks: Sequence[Mask], words: Sequence[list[str]]) -> tuple[Floats, list[bool]]:
+        """Score each mask's passage as it is, and then with each of its `words` in the mask's place.
+
+        Returns:
+            The scores as [text, target] in that order, and whether each mask's passage is read only in part.
+        """
         scores = self.score_texts(list(variants(masks, words)))
         return scores, self.are_cut([mask.passage for mask in masks])
 
     def are_cut(self, texts: Sequence[str]) -> list[bool]:
+        """Return whether each text is too long for the classifier to read whole."""
         return self._scorer.are_cut(texts)
 
     def confirm(self, texts: Sequence[str]) -> list[bool]:
@@ -69,72 +95,114 @@ class Cached(Scorer):
         if not self._rule:
             return [True] * len(texts)
         by_id = {text_id(text): text for text in texts}
-        stored = self._ledger.earlier([each for each in by_id if each not in self._confirmed])
-        self._compare({by_id[each]: stored[each] for each in list(stored)[: self._ledger.spare()]})
-        return [(each := text_id(text)) in self._confirmed or each not in stored for text in texts]
+        stored = self._ledger.earlier([key for key in by_id if key not in self._confirmed_ids])
+        affordable_ids = list(stored)[: self._ledger.spare()]
+        self._verify({by_id[key]: stored[key] for key in affordable_ids})
+        return [key in self._confirmed_ids or key not in stored for key in map(text_id, texts)]
 
-    def _compare(self, stored: dict[str, tuple[float, ...]]) -> None:
+    def _verify(self, stored: dict[str, tuple[float, ...]]) -> None:
+        """Score texts again, and mark them as confirmed if they match their `stored` scores, given by text.
+
+        If the classifier has changed, the ledger discards all its scores. `UsageError` is then raised if this
+        attempt has depended on them and must start again.
+        """
         texts = list(stored)
 
-        def rescore(places: Sequence[int]) -> Floats:
-            return self._scorer.score_texts([texts[place] for place in places])
+        def rescore(indices: Sequence[int]) -> Floats:
+            """Ask the wrapped scorer again for the scores of the texts at these indices."""
+            return self._scorer.score_texts([texts[index] for index in indices])
 
         if not texts or not has_changed(np.array(list(stored.values())), rescore):
-            self._confirmed.update(map(text_id, texts))
+            self._confirmed_ids.update(map(text_id, texts))
         elif self._ledger.forget():
             raise UsageError(f"`classifier` {self._name} {CHANGED}. Run it again.")
 
-    def _check(self, texts: dict[bytes, str], rule: WordRule) -> None:
-        stored = self._ledger.earlier([each for each in texts if each not in self._taken])
-        ids = sorted(each for each, row in stored.items() if not np.isnan(row).any())
-        self._taken.update(stored)
-        count = _FIRST_CHECKS + len(self._taken) // _ONE_IN - self._checks
-        if not ids or count <= 0:
+    def _spot_check(self, texts: dict[bytes, str], rule: WordRule) -> None:
+        """Check a few of the earlier runs' scores for these `texts`, given by id, by scoring them again.
+
+        It checks the first few that are used and then about one in a hundred. It prefers texts that have
+        common, unchecked words and a score that a change would move.
+        """
+        stored = self._ledger.earlier([key for key in texts if key not in self._used_ids])
+        ids = sorted(key for key, row in stored.items() if not np.isnan(row).any())
+        self._used_ids.update(stored)
+        n_due = _FIRST_CHECKS + len(self._used_ids) // _SCORES_PER_CHECK - self._n_checks
+        if not ids or n_due <= 0:
             return
-        scores = np.array([stored[each] for each in ids])
-        chosen = covering([rule.keys(texts[each]) for each in ids], mobility(scores), count, self._seen)
-        self._checks += len(chosen)
-        self._compare({texts[ids[place]]: stored[ids[place]] for place in chosen})
+        scores = np.array([stored[key] for key in ids])
+        chosen = _greedy_cover(
+            [rule.keys(texts[key]) for key in ids], _sensitivity(scores), n_due, self._checked_words
+        )
+        self._n_checks += len(chosen)
+        self._verify({texts[ids[index]]: stored[ids[index]] for index in chosen})
 
 
-def mobility(scores: Floats) -> Floats:
-    """Of each row. Near 0 and 1 a score hardly moves, and a rule that takes a maximum hides more at 1."""
-    level = scores.clip(0, 1)
-    found: Floats = np.sqrt((level + 0.01) * (1.001 - level)).mean(axis=1)
-    return found
+def _sensitivity(scores: Floats) -> Floats:
+    """Return, for each row of `scores`, a weight for how far a change of the classifier would move it.
+
+    A score hardly moves near 0 or 1. The weight is lowest at 1, where a rule that takes a maximum hides more.
+    """
+    clipped = scores.clip(0, 1)
+    weights: Floats = np.sqrt((clipped + 0.01) * (1.001 - clipped)).mean(axis=1)
+    return weights
 
 
-def covering(
+def _greedy_cover(
     items: Sequence[Collection[Hashable]], weights: Floats, count: int, seen: set[Hashable]
 ) -> list[int]:
-    """The places of up to `count` items that hold the most of what is common and not yet `seen`."""
+    """Choose up to `count` items that together cover the most common features that are not yet `seen`.
+
+    Args:
+        items: The features of each item, such as the words of each text.
+        weights: A factor for each item's worth.
+        count: The most items to choose.
+        seen: The features that are already covered. Those of the chosen items are added to it.
+
+    Returns:
+        The indices of the chosen items, best first.
+    """
     counts = Counter(feature for item in items for feature in set(item))
 
-    def gain(place: int) -> float:
-        return float(weights[place]) * sum(counts[each] for each in set(items[place]) if each not in seen)
+    def gain(index: int) -> float:
+        """Return an item's weight times the summed frequency of its features that are not yet seen."""
+        return float(weights[index]) * sum(
+            counts[feature] for feature in set(items[index]) if feature not in seen
+        )
 
-    waiting, chosen = [(-gain(place), place) for place in range(len(items))], list[int]()
-    heapq.heapify(waiting)
-    while waiting and len(chosen) < count:
-        was, place = heapq.heappop(waiting)
-        if (now := gain(place)) and now >= -was:
-            chosen.append(place)
-            seen.update(items[place])
-        elif now:
-            heapq.heappush(waiting, (-now, place))
+    heap, chosen = [(-gain(index), index) for index in range(len(items))], list[int]()
+    heapq.heapify(heap)
+    # An item's gain can only fall, so it is worked out again only when the item reaches the top of the heap.
+    while heap and len(chosen) < count:
+        negated_old_gain, index = heapq.heappop(heap)
+        if (new_gain := gain(index)) and new_gain >= -negated_old_gain:
+            chosen.append(index)
+            seen.update(items[index])
+        elif new_gain:
+            heapq.heappush(heap, (-new_gain, index))
     return chosen
 
 
 def has_changed(stored: Floats, rescore: Callable[[Sequence[int]], Floats]) -> bool:
-    """`rescore` makes the rows at some places again. Noise is how far the same rows move now."""
-    now = rescore(range(len(stored)))
-    gaps = np.abs(now - stored).reshape(len(stored), -1).max(axis=1)
-    if not ROUNDING < gaps.max() <= MOST_NOISE:
-        return not gaps.max() <= ROUNDING
-    worst = np.argsort(gaps)[-_SUSPECTS:].tolist()
-    repeats = [now[worst]]
+    """Return whether a classifier's scores differ from the `stored` ones by more than rounding or noise.
+
+    A difference that is too large for rounding but may be noise is compared with how far the same texts'
+    scores vary between calls now.
+
+    Args:
+        stored: The stored scores of some texts, with a row for each.
+        rescore: Scores the texts at the given indices again.
+    """
+    current = rescore(range(len(stored)))
+    gaps = np.abs(current - stored).reshape(len(stored), -1).max(axis=1)
+    if gaps.max() <= _MAX_ROUNDING:
+        return False
+    if gaps.max() > MAX_NOISE or np.isnan(gaps.max()):
+        return True
+    worst = np.argsort(gaps)[-_N_SUSPECTS:].tolist()
+    repeats = [current[worst]]
     # Fewer suspects are repeated more often, or they would show too little of the noise.
-    for size in _CALL_SIZES * (2 * _SUSPECTS // len(worst)):
-        repeats.append(np.concatenate([rescore(worst[at : at + size]) for at in range(0, len(worst), size)]))
-    # Twice, since the largest of many differences exceeds the largest of a few.
+    for size in _CALL_SIZES * (2 * _N_SUSPECTS // len(worst)):
+        calls = [rescore(worst[start : start + size]) for start in range(0, len(worst), size)]
+        repeats.append(np.concatenate(calls))
+    # The noise is doubled, since the largest of many differences exceeds the largest of a few.
     return bool(gaps.max() > 2 * np.ptp(repeats, axis=0).max())

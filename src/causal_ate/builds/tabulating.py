@@ -1,4 +1,4 @@
-"""From measured masks to the files and the manifest of each target's table."""
+"""Turns measured masks into the files and the manifest of each target's table."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from causal_ate.builds.budget_planning import FITS, open_fit_ledger, open_ledger
 from causal_ate.builds.configuration import BuildConfig
 from causal_ate.builds.elements import CorpusStats, Masks, Tabulated, Work
 from causal_ate.builds.mask_plans import results_of
-from causal_ate.builds.score_cache import MOST_NOISE
+from causal_ate.builds.score_cache import MAX_NOISE
 from causal_ate.estimator import agreement, columns, counting, effects, examples, holdout, planning
 from causal_ate.estimator.all_clear import Evidence, why_not_clear
 from causal_ate.estimator.arrow_tables import concat, of_target
@@ -26,20 +26,21 @@ from causal_ate.table.manifest import BudgetRecord, Manifest
 from causal_ate.table.store import Store
 from causal_ate.text.phrases import spelt
 
-# Of each word, by the name under which `stage_words` takes them.
+# The schemas of the aggregates that each bucket contributes for a word, by the names that `stage_words`
+# knows: sums of effects, the probability of each replacement, and candidates for examples.
 PARTIALS = {"sums": effects.SUMS, "masses": effects.MASSES, "examples": examples.CANDIDATES}
 
 
 def partials(measured: Masks, stats: CorpusStats, config: BuildConfig) -> Iterator[tuple[str, int, pa.Table]]:
-    """One bucket's share of each of `PARTIALS`, for each target."""
+    """Yield one bucket's aggregates by word, to be combined with those of the other buckets.
+
+    Each is a name from `PARTIALS`, the index of a target, and a table with that name's schema.
+    """
     masses = effects.replacement_masses(measured.masks)
     passed_over, flag_at = measured.passed_over, config.settings.flag_at
     for target in range(len(config.tables)):
-        yield (
-            "sums",
-            target,
-            effects.effect_sums(measured.masks, target, stats.lexicon, flag_at, passed_over),
-        )
+        sums = effects.effect_sums(measured.masks, target, stats.lexicon, flag_at, passed_over)
+        yield "sums", target, sums
         yield "sums", target, effects.refusal_sums(measured.refused)
         yield "masses", target, masses
         if not config.settings.no_examples:
@@ -50,6 +51,10 @@ def partials(measured: Masks, stats: CorpusStats, config: BuildConfig) -> Iterat
 
 
 def score_levels(measured: Masks, config: BuildConfig) -> Iterator[pa.Table]:
+    """Yield, for each target, a histogram of the scores of a bucket's texts by label.
+
+    The histograms later show how well the classifier agrees with the labels.
+    """
     scored = measured.masks if measured.proxied is None else measured.proxied
     for target in range(len(config.tables)):
         is_raw = config.classifier.activation == "none"
@@ -57,17 +62,29 @@ def score_levels(measured: Masks, config: BuildConfig) -> Iterator[pa.Table]:
 
 
 def stage_words(
-    target: int, shard: int, found: dict[str, list[pa.Table]], stats: CorpusStats, config: BuildConfig
+    target: int, shard: int, aggregates: dict[str, list[pa.Table]], stats: CorpusStats, config: BuildConfig
 ) -> Iterator[Staged]:
-    """`found` has one shard's `counts` and its combined `PARTIALS`, but the sums of all shards."""
-    sums, masses, candidates = (concat(list(found[name]), schema) for name, schema in PARTIALS.items())
-    counts = concat(list(found["counts"]), counting.COUNTS)
+    """Estimate the effects of one shard's words for one target, and stage its words, phrases and examples.
+
+    Args:
+        target: The index of the target.
+        shard: The number of the shard of words.
+        aggregates: The shard's word counts under "counts", and its combined aggregates under each name of
+            `PARTIALS`. Those under "sums" cover all shards, since an interval depends on the other words too.
+        stats: The statistics of the corpus.
+        config: The build's configuration.
+
+    Yields:
+        A staged file for each of the three that has any rows.
+    """
+    sums, masses, candidates = (concat(list(aggregates[name]), schema) for name, schema in PARTIALS.items())
+    counts = concat(list(aggregates["counts"]), counting.COUNTS)
     is_phrase, lexicon = counting.are_phrases, stats.lexicon
     phrases = counts.filter(
         is_phrase(counts) & pc.is_in(counts["word"], lexicon.table["word"].combine_chunks()).to_numpy()
     )
     phrases = phrases.filter(lexicon.of(phrases["word"])["measured"].astype(bool))
-    # Apart, so that asking for phrases changes no word's interval.
+    # Words and phrases are estimated apart, so that asking for phrases changes no word's interval.
     tables = {
         "words": word_rows(
             counts.filter(~is_phrase(counts)), sums.filter(~is_phrase(sums)), masses, lexicon, stats.labelled
@@ -81,13 +98,14 @@ def stage_words(
 
 
 def stage_bucket(measured: Masks, stats: CorpusStats, config: BuildConfig) -> Iterator[Staged]:
-    """The side files that follow the texts and not the words."""
-    masks, texts, number, stage = (
-        measured.masks,
-        measured.texts,
-        f"{measured.bucket:05}",
-        config.workspace.stage,
-    )
+    """Stage the side files that are split by bucket of texts, and not by word, and yield them.
+
+    They are the hashes of the texts (`seen`) and each word's effect in each text (`contexts`). Depending on
+    the settings they also include `results` and `replacements` for reuse, and the saved `effects` and
+    `texts`.
+    """
+    masks, texts = measured.masks, measured.texts
+    number, stage = f"{measured.bucket:05}", config.workspace.stage
     if len(seen := holdout.seen_rows(texts, stats.size.texts)):
         yield stage("seen", number, seen)
     if measured.proxied is not None:
@@ -102,18 +120,13 @@ def stage_bucket(measured: Masks, stats: CorpusStats, config: BuildConfig) -> It
         schema = planning.RESULTS if config.replacer.is_reusable else planning.MEASURED
         yield stage("results", number, masks.select(schema.names))
     if config.replacer.is_reusable:
-        yield stage(
-            "replacements", number, counting.spelt_out(masks.select(["word", *planning.STORED.names]))
-        )
+        replacements = masks.select(["word", *planning.STORED.names])
+        yield stage("replacements", number, counting.spelt_out(replacements))
     if config.settings.save_effects:
         rows = counting.spelt_out(masks.select(["word", "text_id", "start", "end", "copies"]))
         for target in range(len(config.tables)):
-            yield stage(
-                "effects",
-                number,
-                rows.append_column("effect", [of_target(masks, "effects", target)]),
-                target,
-            )
+            with_effects = rows.append_column("effect", [of_target(masks, "effects", target)])
+            yield stage("effects", number, with_effects, target)
         saved = texts.select(["text_id", "text"]).take(pc.unique(masks["row"]))
         yield stage("texts", number, counting.with_contexts_apart(saved))
 
@@ -121,33 +134,41 @@ def stage_bucket(measured: Masks, stats: CorpusStats, config: BuildConfig) -> It
 def _stage_first_pass(
     proxied: pa.Table, number: str, stats: CorpusStats, config: BuildConfig
 ) -> Iterator[Staged]:
+    """Stage the scores and proxies of a bucket's first pass for reuse, if the table stores results."""
     if config.stores_results and len(proxied):
+        # Subsampling has overwritten each mask's `depth` with its number of draws. A later build looks for
+        # these results under the depth that marks a first pass.
         depth = (stats.after_screen or config.sampling).first_depth
         rows = proxied.drop_columns("depth").append_column("depth", [[depth] * len(proxied)])
         yield config.workspace.stage("results", number, rows.select(planning.RESULTS.names))
 
 
 def bucket_work(measured: Masks) -> Work:
-    scored = (each for each in (measured.masks, measured.proxied) if each is not None)
-    rows = pa.concat_tables(each.filter(each["any_window"]).select(["row"]) for each in scored)
+    """Return a measured bucket's counts of work, adding the texts that a model read only in part."""
+    scored = (masks for masks in (measured.masks, measured.proxied) if masks is not None)
+    rows = pa.concat_tables(masks.filter(masks["any_window"]).select(["row"]) for masks in scored)
     windowed = measured.texts["copies"].take(pc.unique(rows["row"]))
     return measured.work + Work(windowed_texts=sum(windowed.to_pylist()))
 
 
 def without_effects(stats: CorpusStats, config: BuildConfig) -> Tabulated:
+    """Return the start of a table that measures no effects, as `probe` makes: an empty file of words."""
     words = config.workspace.stage("words", "00000", columns.ALL.empty_table())
     return Tabulated([words], Work(), agreement.LEVELS.empty_table())
 
 
 def table_so_far(tabulated: Tabulated, target: int, stats: CorpusStats, config: BuildConfig) -> Store:
-    """Its words and phrases, before it is published."""
+    """Return one target's staged words and phrases as a table in memory, for the interventions to read."""
 
-    def rows(folder: str) -> pa.Table:
+    def read_folder(folder: str) -> pa.Table:
+        """Return the target's staged rows of this folder, sorted by word."""
         files = (file for file in tabulated.files if file.shard["path"].startswith(f"{folder}/"))
-        own = [read_shard(file.root, file.shard) for file in files if file.target in (None, target)]
-        return concat(own, columns.ALL).sort_by("word")
+        tables = [read_shard(file.root, file.shard) for file in files if file.target in (None, target)]
+        return concat(tables, columns.ALL).sort_by("word")
 
-    return Store(rows("words"), _manifest(tabulated, target, stats, config, {}), rows("phrases") or None)
+    return Store(
+        read_folder("words"), _manifest(tabulated, target, stats, config, {}), read_folder("phrases") or None
+    )
 
 
 def publish_tables(
@@ -158,7 +179,19 @@ def publish_tables(
     job: str,
     started: float,
 ) -> list[str]:
-    """Returns the tables' folders. `timings` has the jobs before the one that began at `started`."""
+    """Stage the last files, complete the manifests, and publish every target's table.
+
+    Args:
+        tabulated: The staged files and totals so far.
+        stats: The statistics of the corpus.
+        config: The build's configuration.
+        timings: The seconds of each earlier job.
+        job: The name under which the current job's time is recorded.
+        started: When the current job began, as `time.time` gives it.
+
+    Returns:
+        The folders of the published tables.
+    """
     workspace, files = config.workspace, [*tabulated.files, *stats.files]
     if config.learner and (rows := config.learner.stored_rows(stats.lexicon)) is not None:
         files.append(workspace.stage("classifier", "00000", rows))
@@ -168,13 +201,13 @@ def publish_tables(
     fit_ledger = open_fit_ledger(config)
     if config.replacer.is_reusable and len(fits := fit_ledger.table()):
         files.append(workspace.stage(FITS, "00000", fits))
-    refused = refusals.gathered(workspace)
+    refused = refusals.read_all(workspace)
     if len(refused) and not config.settings.no_examples:
         files.append(workspace.stage(refusals.FOLDER, "00000", refused))
-    is_stored = bool(config.budget and config.budget.extends) or ledger.has_earlier_scores()
+    uses_earlier_scores = bool(config.budget and config.budget.extends) or ledger.has_earlier_scores()
     evidence = Evidence(
         classifier_fault=config.classifier.untestable,
-        is_unconfirmed=is_stored and not config.classifier.is_known_by_revision,
+        is_unconfirmed=uses_earlier_scores and not config.classifier.is_known_by_revision,
     )
     timings = timings | {job: round(time.time() - started, 2)}
     manifests = {
@@ -196,6 +229,7 @@ def publish_tables(
 
 
 def _budget_record(spending: Spending, stats: CorpusStats, config: BuildConfig) -> dict[str, BudgetRecord]:
+    """Return the manifest's entry for the budget under the key "budget", or nothing if there is no budget."""
     if not (config.budget and stats.budget):
         return {}
     record: BudgetRecord = {
@@ -218,16 +252,20 @@ def _manifest(
     timings: dict[str, float],
     refused: int = 0,
 ) -> Manifest:
-    """Publishing lists the shards."""
-    opening, lexicon, size = list(config.tables.values())[target], stats.lexicon, stats.size
+    """Return the manifest of one target's table, with its settings, input, counts and model work.
+
+    `refused` is the number of texts that the classifier refused. The lists of files are left for publishing
+    to fill in, and the caller adds the budget and the interventions' summaries.
+    """
+    header, lexicon, size = list(config.tables.values())[target], stats.lexicon, stats.size
     work, spent, has_effects = tabulated.work, tabulated.work + stats.spent, config.settings.measures_effects
     measured = lexicon["measured"] & has_effects
-    settings = opening["settings"].copy()
+    settings = header["settings"].copy()
     if stats.after_screen and stats.after_screen.subsampling:
         settings["max_contexts"] = stats.after_screen.max_contexts
     if not stats.labelled:
         settings["label_column"] = None
-    found: dict[str, object] = {
+    results: dict[str, object] = {
         "settings": settings,
         "build_id": config.workspace.build_id,
         "method": config.method,
@@ -246,8 +284,8 @@ def _manifest(
             "other_language": size.other_language,
             "rejected": sum(stats.reasons.values()),
             "rejected_by_reason": stats.reasons,
-            "words": size.words * has_effects,
-            "withheld_words": size.withheld * has_effects,
+            "words": size.words if has_effects else 0,
+            "withheld_words": size.withheld if has_effects else 0,
             "measured_words": int((measured & ~lexicon.is_phrase).sum()),
             "phrases": int((measured & lexicon.is_phrase).sum()),
             "screened": stats.screened,
@@ -267,15 +305,25 @@ def _manifest(
         "scored": agreement.summary(tabulated.levels, target) if stats.labelled and work.masks else None,
         "shards": [],
     }
-    return cast(Manifest, {**opening, **found})
+    return cast(Manifest, {**header, **results})
 
 
 def table_warnings(folder: str, config: BuildConfig) -> list[str]:
-    """If the classifier changed, refused texts or disagrees with the labels, which a learner has seen."""
+    """Return the warnings about the published table in `folder`.
+
+    They say that the classifier changed during the build, refused texts, or disagrees with the labels. The
+    last is not checked for a classifier that was trained on those labels.
+    """
     manifest = table_format.read_manifest(folder)
-    doubt = not config.learner and agreement.agreement_warning(manifest["scored"])
-    changed = (count := manifest["work"].get("scores_set_aside")) and (
-        f"`classifier` {config.classifier.name} has changed since {count:,} results were stored, or its "
-        f"scores vary by more than {MOST_NOISE}. Those results were not used, and their work was done again."
-    )
-    return [warning for warning in (changed, refusals.warning(folder, manifest), doubt) if warning]
+    warnings = []
+    if n_set_aside := manifest["work"].get("scores_set_aside"):
+        warnings.append(
+            f"`classifier` {config.classifier.name} has changed since {n_set_aside:,} results were stored, "
+            f"or its scores vary by more than {MAX_NOISE}. Those results were not used, and their work was "
+            "done again."
+        )
+    if refused := refusals.warning(folder, manifest):
+        warnings.append(refused)
+    if not config.learner and (disagreement := agreement.agreement_warning(manifest["scored"])):
+        warnings.append(disagreement)
+    return warnings
