@@ -209,6 +209,7 @@ def test_a_dry_run_says_how_few_texts_it_used(settings):
     found = build(model, dry_run=True, **settings)
     assert 0 < found.texts_used == model.texts.total() <= 50
     assert f"gave the classifier {found.texts_used} texts" in repr(found)
+    assert f"Forward passes  up to {found.classifier_passes:,} of the classifier\n" in repr(found)
     assert found.classifier_passes <= settings.get("budget", math.inf)
 
 

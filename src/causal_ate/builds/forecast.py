@@ -83,14 +83,12 @@ class Forecast:
         words = f"up to {self.measured_words:,}" if self.budget else f"{self.measured_words:,}"
         masks = f"up to {self.masks:,}" if self._likely or self.budget else f"{self.masks:,}"
         rows["Words"] = f"{words} to measure, by replacing {masks} of their occurrences"
-        rows["Forward passes"] = (
-            f"up to {self.mlm_passes:,} of the masked LM, {self.classifier_passes:,} of the classifier"
-        )
+        rows["Forward passes"] = f"up to {_passes_by_model(self.mlm_passes, self.classifier_passes)}"
         if self._likely:
-            rows["Likely passes"] = (
-                f"about {_round_to_digits(self._likely.mlm_passes):,} of the masked LM, "
-                f"{_round_to_digits(self._likely.classifier_passes):,} of the classifier"
-            )
+            likely_mlm = _round_to_digits(self._likely.mlm_passes)
+            likely_classifier = _round_to_digits(self._likely.classifier_passes)
+            if likely_mlm or likely_classifier:
+                rows["Likely passes"] = f"about {_passes_by_model(likely_mlm, likely_classifier)}"
         if self.probe_passes:
             rows["Probes"] = (
                 f"up to {self.probe_passes:,} of the classifier's passes are for the review by group and the "
@@ -106,6 +104,12 @@ class Forecast:
                 "sample's size depends on how much the effects vary there."
             )
         return "\n".join(lines)
+
+
+def _passes_by_model(mlm_passes: int, classifier_passes: int) -> str:
+    """Return the numbers of passes as a phrase, which leaves out a masked LM that makes none."""
+    of_classifier = f"{classifier_passes:,} of the classifier"
+    return f"{mlm_passes:,} of the masked LM, {of_classifier}" if mlm_passes else of_classifier
 
 
 def forecast(
