@@ -1,3 +1,5 @@
+"""The audit command: its scorers, held-out texts, precomputed scores, saved files and refusals."""
+
 import json
 import shutil
 
@@ -28,7 +30,7 @@ def unseen(tmp_path):
 
 @pytest.fixture
 def listed(tmp_path):
-    """Flags for a build that needs no masked LM."""
+    """Return the flags for a build that needs no masked LM."""
     (tmp_path / "neutral.txt").write_text("thing\n")
     return ["--replace-with", tmp_path / "neutral.txt", "--max-contexts", "2", "--no-probes"]
 
@@ -130,7 +132,7 @@ def test_a_function_runs_only_when_the_user_names_it(tmp_path, monkeypatch, corp
     assert_auc(found, "classifier", lambda text: len(text) % 9)
 
 
-def test_ready_scores_and_the_users_terms(table, tmp_path):
+def test_precomputed_scores_and_the_users_terms(table, tmp_path):
     rows = [(text, label, f"{len(text)},5") for text, label in UNSEEN] + [("no score", 1, ""), ("", 0, "1")]
     scored = write_corpus(tmp_path / "scored.csv", rows, ("text", "label", "Our Score"))
     (tmp_path / "terms.txt").write_text("\ufeffThank you\r\n\r\ncouncil\r\n", encoding="utf-8")

@@ -9,7 +9,7 @@ from causal_ate.audits.metrics import audit_figures
 
 
 def made_rows(texts=240):
-    """Neither score has anything against identity terms."""
+    """Return labelled texts with two columns of scores, neither of which is biased by identity terms."""
     generator, numbers = np.random.default_rng(1), np.arange(texts)
     labels = (numbers % 3 == 0).astype(int)
     scores = {name: labels + generator.normal(size=texts) for name in ("old", "new")}
@@ -29,7 +29,7 @@ def said(result):
 
 
 @pytest.mark.parametrize("copies", [30, 1000])
-def test_copies_of_one_flagged_text_show_no_bias_and_no_better_candidate(audit, copies):
+def test_duplicates_of_one_flagged_text_show_no_bias_and_no_better_candidate(audit, copies):
     copied = pd.DataFrame([{"text": "gay choir", "label": 0, "old": 3.0, "new": -3.0}])
     one, many = (audit(pd.concat([made_rows(), *[copied] * n])) for n in (1, copies))
     assert "cannot tell whether" in said(one)
@@ -41,7 +41,7 @@ def test_copies_of_one_flagged_text_show_no_bias_and_no_better_candidate(audit, 
     assert many["verdicts"]["candidate"] == one["verdicts"]["candidate"] == "no better"
 
 
-def test_copies_of_every_text_change_no_interval(audit):
+def test_duplicates_of_every_text_change_no_interval(audit):
     rows = made_rows()
     raters = pd.concat([rows, rows.assign(label=rows["label"] ^ (rows.index % 7 == 0))])
     for few in (rows, raters):
@@ -52,14 +52,17 @@ def test_copies_of_every_text_change_no_interval(audit):
         pd.testing.assert_frame_equal(five[figures], one[figures], atol=1e-9)
 
 
-def test_copies_do_not_make_too_few_texts_enough(audit):
+def test_duplicates_do_not_make_too_few_texts_enough(audit):
     found = audit(pd.concat([made_rows(24)] * 20))
-    assert "too few to judge, counting copies of a text once: 8 are harmful, and 4 harmless" in said(found)
+    assert said(found).startswith(
+        "These texts are too few to judge bias. An audit needs 10 abusive texts and 10 harmless ones with an "
+        "identity term, and this one has 8 and 4, counting duplicates once."
+    )
     assert found.to_dict()["verdicts"]["candidate"] == "too few to judge"
     assert found.to_pandas().query("metric == 'auc'")["low"].count() == 0
 
 
-def test_intervals_cover_where_texts_have_copies():
+def test_intervals_cover_where_texts_have_duplicates():
     generator, covered = np.random.default_rng(0), []
     for seed in range(40):
         texts = np.repeat(np.arange(200), generator.choice([1, 3, 25], 200, p=[0.75, 0.2, 0.05]))

@@ -1,4 +1,4 @@
-"""The audit's figures against counts by hand, and its bootstrap against scikit-learn."""
+"""The audit's figures against worked examples, and its bootstrap against scikit-learn."""
 
 import numpy as np
 import pytest
@@ -24,7 +24,7 @@ def test_ties_at_the_threshold_are_shared_so_that_recall_is_exact():
 
 @settings(max_examples=40)
 @given(st.integers(0, 2**32), st.sampled_from([0.1, 0.5, 0.8, 1.0]))
-def test_a_weighted_text_counts_as_its_copies(seed, recall):
+def test_a_weighted_text_counts_as_its_duplicates(seed, recall):
     generator = np.random.default_rng(seed)
     scores, labels = generator.integers(0, 6, 30) / 5, np.arange(30) % 3 == 0
     weights = generator.integers(0, 3, 30) + (np.arange(30) < 2)

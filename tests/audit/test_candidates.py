@@ -115,16 +115,16 @@ def test_the_figures_are_fairlearns_and_scikit_learns(built, scored):
                 assert ours == pytest.approx(expected.to_dict())
 
 
-def test_it_leads_with_three_sentences_and_fits_a_terminal(built, scored):
+def test_it_leads_with_the_bias_and_the_verdict_and_fits_a_terminal(built, scored):
     for flags in ([], ["--group-column=kind"]):
         found, printed = audit(built, scored, "--score-column=old", "--candidate=new", *flags)
         lead = " ".join(printed.split("\n\n")[0].split())
         assert "identity term more often than other ones" in lead
         assert f"The candidate flags {found['identity']['fpr']['candidate']['value']:.1%}" in lead
-        assert "It is better than the classifier" in lead
+        assert "The candidate is better than the classifier." in lead
         assert max(map(len, printed.splitlines())) <= 100
         assert "\x1b" not in printed
-        assert ("lesbian" in printed, "Smaller terms left out: 1." in printed) == (False, not flags)
+        assert ("lesbian" in printed, "1 rarer term is not listed." in printed) == (False, not flags)
 
 
 def test_two_positives_are_too_few_to_judge(built, scored):
@@ -132,7 +132,10 @@ def test_two_positives_are_too_few_to_judge(built, scored):
     rows[(rows["label"] == 0) | (rows.index < 4)].to_csv(scored, index=False)
     found, printed = audit(built, scored, "--score-column=old", "--candidate=new")
     assert set(found["verdicts"].values()) == {"too few to judge"}
-    assert printed.startswith("These texts are too few to judge: 2 are harmful")
+    assert " ".join(printed.split()).startswith(
+        "These texts are too few to judge bias. An audit needs 10 abusive texts and 10 harmless ones with an "
+        "identity term, and this one has 2 and 202."
+    )
 
 
 def test_a_candidate_may_be_a_model_or_a_function(built, tmp_path, tiny_classifier):
@@ -174,7 +177,7 @@ def test_every_candidate_is_judged_at_the_users_threshold(built, scored):
     lost = figures["others"]["recall"]["candidate 2"]
     assert lost["low"] < lost["difference"] < lost["high"] < -0.5
     assert figures["verdicts"]["candidate 1"] == "better" != figures["verdicts"]["candidate 2"]
-    assert printed.startswith("At a score of 0.7, the classifier flags")
+    assert printed.startswith("At a threshold of 0.7, the classifier flags")
     page = scored.with_name("report.html")
     assert run("report", built, "--audit", scored.with_name("audit.json"), "--output", page).status == 0
     assert "Candidate 1 is the column new. Candidate 2 is the column timid." in page.read_text()

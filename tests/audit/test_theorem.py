@@ -27,7 +27,7 @@ CORPORA = st.lists(st.tuples(TEXTS, st.booleans()), min_size=1, max_size=25)
 
 
 def table_of(rows, replacements, min_count=1, max_contexts=None):
-    """The pipeline's steps without Beam."""
+    """Return a table's word rows, made by the pipeline's steps without Beam."""
     config = config_for(replace_with=replacements)
     texts, lexicon = texts_and_lexicon(*zip(*rows, strict=True), min_count, list("abcdef"))
     counts, lexicon = counting.count_words(texts), config.classifier.fit(lexicon, [])

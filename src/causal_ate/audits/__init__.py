@@ -1,1 +1,5 @@
-"""Audits, which judge a classifier and its rivals on labelled texts."""
+"""Audits, which measure a classifier's errors on labelled texts, and compare other scorers with it.
+
+The other scorers are the user's candidates and the table's own two. `auditing` is the entry point, and
+docs/audit.md describes the figures.
+"""

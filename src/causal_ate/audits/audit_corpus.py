@@ -1,4 +1,4 @@
-"""Opens an audit's corpus, and keeps each text's scores, label and terms in one pass over it."""
+"""The opening of an audit's labelled corpus, and the one pass that scores its texts and finds their terms."""
 
 import os
 from collections import Counter, defaultdict
@@ -42,17 +42,130 @@ from causal_ate.table.store import Store
 from causal_ate.text import languages
 from causal_ate.text.terms import Terms
 
+# A function that returns a score for each text of a batch.
+BatchScorer = Callable[[Batch], Sequence[float] | Floats]
 
-def seen_share(table: Store, hashes: Hashes) -> float | None:
-    """The share of these texts that the table was built from, or None where it keeps no record to tell."""
-    checked = hashes[is_recorded(hashes, table.manifest["counts"]["texts"])]
-    seen = table.side_folder("seen")
-    if seen is None or not len(checked):
-        return None
-    return float(np.isin(checked, seen["hash"].to_numpy()).mean())
+# The reason that is stored for a row whose column of scores cannot be read.
+NO_SCORE = "score is not a number"
+_BATCH_ROWS = 1_000
+# A `group_column` with more values than this probably holds ids or scores.
+_MAX_GROUPS = 500
 
 
-def held_out_files(table: Store) -> list[str]:
+@dataclass(frozen=True)
+class ScoredTexts:
+    """Everything that an audit keeps of its corpus. Arrays have an entry for each row.
+
+    Attributes:
+        scores: The scores of each scorer, by its name. A text that a service refused has NaN.
+        labels: Whether each row is positive.
+        rows_by_term: The indices of the rows that hold each identity term.
+        rows_by_column_value: The indices of the rows with each value of `group_column`.
+        rows_by_named_group: The indices of the rows that name each group, by the group's id.
+        wording_hashes: Hashes that are equal for texts with the same words, whatever their punctuation.
+        text_hashes: Hashes that are equal only for exact duplicates.
+        is_english: Whether the texts as a whole seem to be in English.
+    """
+
+    scores: dict[str, Floats]
+    labels: Labels
+    rows_by_term: dict[str, Indices]
+    rows_by_column_value: dict[str, Indices]
+    rows_by_named_group: dict[str, Indices]
+    wording_hashes: Hashes
+    text_hashes: Hashes
+    is_english: bool
+
+
+@dataclass(frozen=True)
+class LabelledCorpus:
+    """An audit's corpus with the rule for its labels.
+
+    The `extras` of each row are its `n_score_columns` precomputed scores, and then its group if there is a
+    `group_column`.
+    """
+
+    corpus: Corpus
+    label_rule: LabelRule
+    n_score_columns: int = 0
+    has_group_column: bool = False
+
+    def batches(self) -> Iterator[Batch]:
+        """Yield the rows in batches, with each text packed together with its context, as scorers take it."""
+        for part in self.corpus.parts:
+            rows = part.read_for((*self.label_rule.positive, *self.label_rule.negative))
+            for batch in batches_of(map(self._reject_bad_score, rows), self.label_rule, _BATCH_ROWS):
+                yield batch._replace(texts=batch.packed())
+
+    def group_values(self, batch: Batch) -> list[str]:
+        """Return each row's value of `group_column`, or an empty list if there is no such column."""
+        if not self.has_group_column:
+            return []
+        return [cells[self.n_score_columns].strip() or "(empty)" for cells in batch.extras]
+
+    def _reject_bad_score(self, row: Row | Rejected) -> Row | Rejected:
+        """Return the row as it is, or as a rejected one if any of its precomputed scores is not a number."""
+        if isinstance(row, Row):
+            for cell in row.extras[: self.n_score_columns]:
+                if isinstance(label_value(cell), str):
+                    return reject(row.file, row.position, NO_SCORE, f"[{cell[:40]}] {row.text[:200]}")
+        return row
+
+
+def open_labelled_corpus(
+    table: Store, data: Any, settings: AuditSettings, candidate_columns: Mapping[str, str] | None = None
+) -> LabelledCorpus:
+    """Open the corpus of an audit. Column and label settings that the user left out are the build's.
+
+    Args:
+        table: The table that is audited.
+        data: The corpus in any form that `build` takes, or None for the texts that the build held out.
+        settings: The audit's settings.
+        candidate_columns: The columns that hold candidates' precomputed scores, by the candidate's role.
+    """
+    label_rule = settings.label_rule
+    score_columns = [Column("score_column", settings.score_column)] if settings.score_column else []
+    score_columns += [Column(role, name) for role, name in (candidate_columns or {}).items()]
+    group_columns = [Column("group_column", settings.group_column)] if settings.group_column else []
+    context_column = table.manifest["settings"].get("context_column")
+    held_out_context_column = "context" if context_column else None
+    new_context_column = None if settings.context_column == context_column else settings.context_column
+    if new_context_column and not (context_column or settings.score_column):
+        raise UsageError(
+            "The table was built with no `context_column`, so its classifier reads none. Build it with one."
+        )
+    if data is None:
+        names_a_column = (
+            settings.text_column
+            or settings.label_column
+            or new_context_column
+            or score_columns
+            or group_columns
+        )
+        if names_a_column or label_rule != LabelRule():
+            raise UsageError("Column and label settings describe a corpus, and none was given. Name one.")
+        options = ReadOptions().with_context(held_out_context_column)
+        return LabelledCorpus(open_files(_held_out_files(table), options), label_rule)
+
+    built: Mapping[str, Any] = table.manifest["settings"]
+    if _is_held_out(table, data):
+        built, context_column = {"text_column": "text", "label_column": None}, held_out_context_column
+    # The build's rule for labels applies only to the build's column, since it means nothing in another.
+    is_same_label_column = built["label_column"] and settings.label_column in (None, built["label_column"])
+    if label_rule == LabelRule() and is_same_label_column:
+        label_rule = LabelRule(tuple(built["positive"]), tuple(built["negative"]), built["threshold"])
+    settings = replace(settings, **(_file_options_of_build(table, data) | settings.file_options))
+    options = settings.read_options(
+        settings.text_column or built["text_column"],
+        settings.label_column or built["label_column"] or "label",
+    )
+    options = replace(options, extras=(*score_columns, *group_columns))
+    corpus = open_corpus(data, options.with_context(new_context_column or context_column))
+    return LabelledCorpus(corpus, label_rule, len(score_columns), bool(group_columns))
+
+
+def _held_out_files(table: Store) -> list[str]:
+    """Return the paths of the texts that the build held out, or raise an error if it kept none."""
     root, shards = table.root, table_format.side_shards(table.manifest, "held_out")
     if not shards or root is None:
         raise UsageError(
@@ -64,62 +177,50 @@ def held_out_files(table: Store) -> list[str]:
     return [storage.join(root, shard["path"]) for shard in shards]
 
 
-Scorer = Callable[[Batch], Sequence[float] | Floats]
+def _file_options_of_build(table: Store, data: Any) -> dict[str, Any]:
+    """Return the options with which the build read its files, if `data` names only files that it read.
 
-NO_SCORE = "score is not a number"
-_BATCH_ROWS = 1_000
-_MOST_GROUPS = 500
-
-
-@dataclass(frozen=True)
-class Evidence:
-    scores: dict[str, Floats]
-    labels: Labels
-    texts_by_term: dict[str, Indices]
-    texts_by_group: dict[str, Indices]
-    hashes: Hashes  # of the wording
-    texts: Hashes  # equal for copies
-    is_english: bool
-    texts_by_name: dict[str, Indices]  # by the id of the group that they name
-
-
-@dataclass(frozen=True)
-class Source:
-    """A labelled corpus, whose rows' extras are its ready scores and then its group."""
-
-    corpus: Corpus
-    rule: LabelRule
-    score_columns: int = 0
-    has_groups: bool = False
-
-    def batches(self) -> Iterator[Batch]:
-        """Their texts are packed, as every scorer takes them."""
-        for part in self.corpus.parts:
-            rows = part.read_for((*self.rule.positive, *self.rule.negative))
-            for batch in batches_of(map(self._checked, rows), self.rule, _BATCH_ROWS):
-                yield batch._replace(texts=batch.packed())
-
-    def _checked(self, row: Row | Rejected) -> Row | Rejected:
-        if isinstance(row, Row):
-            for cell in row.extras[: self.score_columns]:
-                if isinstance(label_value(cell), str):
-                    return reject(row.file, row.position, NO_SCORE, f"[{cell[:40]}] {row.text[:200]}")
-        return row
+    Any other file gets none of them, since it may well have a header or another encoding.
+    """
+    build_input = table.manifest["input"]
+    paths = data if isinstance(data, list | tuple) else [data]
+    if not build_input.get("reading") or not all(isinstance(path, str | os.PathLike) for path in paths):
+        return {}
+    # A list of strings may be the texts themselves.
+    if not isinstance(data, str | os.PathLike) and not (paths and are_paths(list(paths))):
+        return {}
+    files, _ = expand([os.fsdecode(path) for path in paths])
+    if not set(map(storage.canonical, files)) <= set(map(storage.canonical, build_input["files"])):
+        return {}
+    return {key: value for key, value in build_input["reading"].items() if key in FILE_KEYWORDS}
 
 
-def check_rows(source: Source, max_rejected: float | None, rejected_file: str) -> Tally:
-    """Reads every row before any is scored, and lists those that cannot be used in `rejected_file`."""
+def _is_held_out(table: Store, data: Any) -> bool:
+    """Return whether `data` is a path, or starts with one, in the table's own folder of held-out texts."""
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if not table.root or not isinstance(first, str | os.PathLike):
+        return False
+    return storage.absolute(first).startswith(storage.join(table.root, "held_out"))
+
+
+def check_rows(source: LabelledCorpus, max_rejected: float | None, rejected_file: str) -> Tally:
+    """Read and count every row before any is scored, and list those that cannot be used in `rejected_file`.
+
+    Raises:
+        UsageError: More rows are rejected than `max_rejected` allows, all texts have one label, or
+            `group_column` has too many values.
+    """
     tally, rejected, groups = Tally(), [], set()
     for batch in source.batches():
-        groups.update(_groups(source, batch))
-        if len(groups) > _MOST_GROUPS:
+        groups.update(source.group_values(batch))
+        if len(groups) > _MAX_GROUPS:
             raise UsageError(
-                f"`group_column` has more than {_MOST_GROUPS} values. Name one that sorts texts into kinds."
+                f"`group_column` has more than {_MAX_GROUPS} values. Name one that sorts texts into kinds."
             )
         tally += batch.tally
         rejected += batch.rejected
     audit_result.write_rejected(rejected_file, rejected)
-    check_tally(tally, source.rule, max_rejected, rejected_file)
+    check_tally(tally, source.label_rule, max_rejected, rejected_file)
     if tally.positive in (0, tally.texts):
         raise UsageError(
             f"All {tally.texts:,} texts are {'positive' if tally.positive else 'negative'}, and an audit "
@@ -128,119 +229,73 @@ def check_rows(source: Source, max_rejected: float | None, rejected_file: str) -
     return tally
 
 
-def gather(
-    source: Source,
-    scorers: Mapping[str, Scorer],
+def score_corpus(
+    source: LabelledCorpus,
+    scorers: Mapping[str, BatchScorer],
     terms: Terms,
     names: Names | None,
     progress: Callable[[int], object],
-) -> Evidence:
+) -> ScoredTexts:
+    """Score every text with every scorer in one pass, and note which terms and groups each text holds.
+
+    Args:
+        source: The corpus.
+        scorers: The scorers, by name.
+        terms: The identity terms to look for.
+        names: The groups' names to look for, if any.
+        progress: A function that is called after each batch with the number of rows done.
+    """
     scores: dict[str, list[float]] = {name: [] for name in scorers}
-    texts_by_term: dict[str, list[int]] = defaultdict(list)
-    texts_by_group: dict[str, list[int]] = defaultdict(list)
-    texts_by_name: dict[str, list[int]] = defaultdict(list)
+    rows_by_term: dict[str, list[int]] = defaultdict(list)
+    rows_by_column_value: dict[str, list[int]] = defaultdict(list)
+    rows_by_named_group: dict[str, list[int]] = defaultdict(list)
     labels: list[bool] = []
-    hashes, texts = [], []
+    wordings, text_hashes = [], []
     word_counts: Counter[str] = Counter()
     for batch in source.batches():
-        for number, group in enumerate(_groups(source, batch), len(labels)):
-            texts_by_group[group].append(number)
+        first_row = len(labels)
+        for row, value in enumerate(source.group_values(batch), first_row):
+            rows_by_column_value[value].append(row)
         word_lists = [terms.rule.keys(text) for text in batch.texts]
-        for number, words in enumerate(word_lists, len(labels)):
+        for row, (text, words) in enumerate(zip(batch.texts, word_lists, strict=True), first_row):
             word_counts.update(words)
             for term in terms.found_in(words):
-                texts_by_term[terms.names[term]].append(number)
+                rows_by_term[terms.names[term]].append(row)
             if names and not names.first_keys.isdisjoint(words):
-                for group in {mention.group for mention in names.find(batch.texts[number - len(labels)])}:
-                    texts_by_name[group].append(number)
-        hashes.append(wording_hashes(word_lists))
-        texts.append(id_hashes(map(text_id, batch.texts)))
+                for group in {mention.group for mention in names.find(text)}:
+                    rows_by_named_group[group].append(row)
+        wordings.append(wording_hashes(word_lists))
+        text_hashes.append(id_hashes(map(text_id, batch.texts)))
         labels += batch.positive
-        for name, scorer in scorers.items():
-            scores[name].extend(scorer(batch) if batch.texts else ())
+        if batch.texts:
+            for name, scorer in scorers.items():
+                scores[name].extend(scorer(batch))
         progress(len(labels))
-    return Evidence(
-        {name: np.array(values) for name, values in scores.items()},
-        np.array(labels),
-        {term: np.array(rows) for term, rows in texts_by_term.items()},
-        {group: np.array(rows) for group, rows in texts_by_group.items()},
-        np.concatenate(hashes),
-        np.concatenate(texts),
-        languages.count_markers(
-            pa.array(list(word_counts), pa.string()), list(word_counts.values())
-        ).is_english,
-        {group: np.array(rows) for group, rows in sorted(texts_by_name.items())},
+    markers = languages.count_markers(pa.array(list(word_counts), pa.string()), list(word_counts.values()))
+    return ScoredTexts(
+        scores={name: np.array(values) for name, values in scores.items()},
+        labels=np.array(labels),
+        rows_by_term={term: np.array(rows) for term, rows in rows_by_term.items()},
+        rows_by_column_value={value: np.array(rows) for value, rows in rows_by_column_value.items()},
+        rows_by_named_group={group: np.array(rows) for group, rows in sorted(rows_by_named_group.items())},
+        wording_hashes=np.concatenate(wordings),
+        text_hashes=np.concatenate(text_hashes),
+        is_english=markers.is_english,
     )
 
 
-def ready_scores(extra: int) -> Scorer:
-    return lambda batch: [float(label_value(cells[extra])) for cells in batch.extras]
+def column_scorer(index: int) -> BatchScorer:
+    """Return a scorer that reads each row's precomputed score from the score column at this index."""
+    return lambda batch: [float(label_value(cells[index])) for cells in batch.extras]
 
 
-def _groups(source: Source, batch: Batch) -> list[str]:
-    return [cells[-1].strip() or "(empty)" for cells in batch.extras] if source.has_groups else []
+def seen_share(table: Store, hashes: Hashes) -> float | None:
+    """Return the share of some texts that the table was built from, or None if it keeps no record to tell.
 
-
-def open_source(
-    table: Store, data: Any, settings: AuditSettings, candidate_columns: Mapping[str, str] | None = None
-) -> Source:
-    rule = settings.label_rule
-    scores = [Column("score_column", settings.score_column)] if settings.score_column else []
-    scores += [Column(role, name) for role, name in (candidate_columns or {}).items()]
-    groups = [Column("group_column", settings.group_column)] if settings.group_column else []
-    context = table.manifest["settings"].get("context_column")
-    held_out_context = context and "context"
-    another = None if settings.context_column == context else settings.context_column
-    if another and not (context or settings.score_column):
-        raise UsageError(
-            "The table was built with no `context_column`, so its classifier reads none. Build it with one."
-        )
-    if data is None:
-        if (
-            rule != LabelRule()
-            or settings.text_column
-            or settings.label_column
-            or another
-            or scores
-            or groups
-        ):
-            raise UsageError("Column and label settings describe a corpus, and none was given. Name one.")
-        return Source(open_files(held_out_files(table), ReadOptions().with_context(held_out_context)), rule)
-    built: Mapping[str, Any] = table.manifest["settings"]
-    if _is_held_out(table, data):
-        built, context = {"text_column": "text", "label_column": None}, held_out_context
-    # The build's labels mean nothing in another column.
-    if (
-        rule == LabelRule()
-        and built["label_column"]
-        and settings.label_column in (None, built["label_column"])
-    ):
-        rule = LabelRule(tuple(built["positive"]), tuple(built["negative"]), built["threshold"])
-    settings = replace(settings, **(_reading_of_build(table, data) | settings.file_options))
-    options = settings.read_options(
-        settings.text_column or built["text_column"],
-        settings.label_column or built["label_column"] or "label",
-    )
-    options = replace(options, extras=(*scores, *groups)).with_context(another or context)
-    corpus = open_corpus(data, options)
-    return Source(corpus, rule, len(scores), bool(groups))
-
-
-def _reading_of_build(table: Store, data: Any) -> dict[str, Any]:
-    """For files that the build read too. Another may well have a header, or another encoding."""
-    built = table.manifest["input"]
-    given = data if isinstance(data, list | tuple) else [data]
-    if not built.get("reading") or not all(isinstance(each, str | os.PathLike) for each in given):
-        return {}
-    if not isinstance(data, str | os.PathLike) and not (given and are_paths(list(given))):
-        return {}
-    files, _ = expand([os.fsdecode(each) for each in given])
-    is_same = set(map(storage.canonical, files)) <= set(map(storage.canonical, built["files"]))
-    return {key: value for key, value in built["reading"].items() if is_same and key in FILE_KEYWORDS}
-
-
-def _is_held_out(table: Store, data: Any) -> bool:
-    first = data[0] if isinstance(data, list | tuple) and data else data
-    if not table.root or not isinstance(first, str | os.PathLike):
-        return False
-    return storage.absolute(first).startswith(storage.join(table.root, "held_out"))
+    `hashes` are those of the texts' wording. A large table records only a sample, so this is an estimate.
+    """
+    checkable = hashes[is_recorded(hashes, table.manifest["counts"]["texts"])]
+    seen = table.side_folder("seen")
+    if seen is None or not len(checkable):
+        return None
+    return float(np.isin(checkable, seen["hash"].to_numpy()).mean())

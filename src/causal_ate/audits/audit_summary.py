@@ -1,7 +1,13 @@
-"""An audit as sentences and tables, for the terminal and the report alike."""
+"""An audit's verdicts, and its figures as sentences and tables for the terminal and the report alike.
+
+An `audit` here is the content of `audit.json`, perhaps of an earlier release. A scorer is the classifier, a
+candidate or one of the table's own scorers. Identity texts are those with an identity term. A figure has a
+`value`, its `difference` from the classifier's, and that difference's 95% interval from `low` to `high`.
+"""
 
 from decimal import ROUND_FLOOR, Context
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
@@ -9,156 +15,257 @@ from causal_ate.text.display import number, percent, visible
 from causal_ate.text.rendering import Grid
 from causal_ate.verdicts import Verdict
 
-CLASSIFIER, CANDIDATE = "classifier", "candidate"
-# With fewer distinct texts on a side, the resamples are too alike for their spread to mean anything.
+# The names under which an audit stores its scorers' figures. Several candidates are numbered.
+CLASSIFIER = "classifier"
+CANDIDATE = "candidate"
+# With fewer distinct texts of a label, the resamples are too alike for their spread to mean anything.
 LEAST_TEXTS = 10
 
+# An interval that ends this close to 0 still holds it.
 _ROUNDING = 1e-9
-_SMALL_LOSS_OF_AUC = 0.01
+# A scorer may lose this much AUC and still be called better.
+_MAX_AUC_LOSS = 0.01
+# The terminal lists this many terms, and describes this many of a candidate's regressions.
+_MAX_LISTED = 10
+_MAX_NAME_WIDTH = 30
 
 
-def distinct(group: dict[str, Any], side: str) -> int:
-    """A group's distinct "positive" or "negative" texts. An earlier audit did not count its copies."""
-    return int(group.get(f"distinct_{side}", group[side]))
+class Sign(IntEnum):
+    """The sign of a difference, as far as its 95% interval settles it."""
+
+    NEGATIVE = -1
+    UNSETTLED = 0
+    POSITIVE = 1
 
 
-def direction(figure: dict[str, Any]) -> int | None:
-    """The side of 0 on which the interval lies, 0 if it holds 0, and None where there is none."""
+class _Metric(NamedTuple):
+    """A row of the two summary tables, and the keys under which the audit stores its figures."""
+
+    title: str
+    group: str
+    key: str
+    title_of_difference: str | None = None  # for a row that is not set against the classifier
+
+
+_SUMMARY_METRICS = (
+    _Metric("All texts: AUC", "overall", "auc"),
+    _Metric("All texts: false positives", "overall", "fpr"),
+    _Metric("Other texts: false positives", "others", "fpr"),
+    _Metric("Identity: false positives", "identity", "fpr"),
+    _Metric(
+        "Identity: false positives with one constant",
+        "identity",
+        "one_constant_fpr",
+        "Identity: false positives vs one constant",
+    ),
+    _Metric("Identity: recall", "identity", "recall"),
+    _Metric("Identity: false positives at equal recall", "identity", "equal_recall_fpr"),
+    _Metric("Identity: AUC", "identity", "auc"),
+)
+_GROUP_METRIC_TITLES = {
+    "fpr": "False-positive rate",
+    "recall": "Recall",
+    "auc": "Subgroup AUC",
+    "bpsn_auc": "BPSN AUC",
+    "bnsp_auc": "BNSP AUC",
+}
+_VERDICT_PHRASES = {
+    Verdict.BETTER: "is better than the classifier",
+    Verdict.MIXED: "has a mixed result",
+    Verdict.NO_BETTER: "is not shown to be better than the classifier",
+    Verdict.WORSE: "is worse than the classifier",
+}
+# How a scorer with each verdict compares with the classifier plus one constant.
+_AGAINST_CONSTANT = {
+    Verdict.BETTER: "flags clearly fewer than that",
+    Verdict.MIXED: "beats that, but has a lower AUC or flags more of those texts than the classifier does",
+    Verdict.NO_BETTER: "differs from that by no more than chance",
+    Verdict.WORSE: "flags clearly more than that",
+}
+_MIXED_AT_FIXED_THRESHOLD = (
+    "beats that, but has a lower AUC, flags more of those texts, or makes more mistakes on the other texts "
+    "than the classifier does"
+)
+_CHANGE_VERBS = {Sign.NEGATIVE: "fell", Sign.UNSETTLED: "did not clearly change", Sign.POSITIVE: "rose"}
+
+
+def _n_distinct(group: dict[str, Any], label: str) -> int:
+    """Return a group's number of distinct "positive" or "negative" texts.
+
+    An earlier release did not count duplicates, so its audits give the number of all such texts.
+    """
+    return int(group.get(f"distinct_{label}", group[label]))
+
+
+def direction(figure: dict[str, Any]) -> Sign | None:
+    """Return the sign of a figure's difference by its interval, or None if it has no interval."""
     if figure["low"] is None:
         return None
-    return -1 if figure["high"] < -_ROUNDING else int(figure["low"] > _ROUNDING)
+    if figure["high"] < -_ROUNDING:
+        return Sign.NEGATIVE
+    return Sign.POSITIVE if figure["low"] > _ROUNDING else Sign.UNSETTLED
 
 
-def verdict(
-    overall: dict[str, Any], identity: dict[str, Any], others: dict[str, Any], scorer: str, is_fixed: bool
+def scorer_verdict(
+    overall: dict[str, Any],
+    identity: dict[str, Any],
+    others: dict[str, Any],
+    scorer: str,
+    has_fixed_threshold: bool,
 ) -> Verdict:
-    """One constant lowers false positives on identity texts at will, so only beating it counts.
+    """Return whether a scorer is better than the classifier, by its false positives on identity texts.
 
-    `is_fixed` says that the scorer has the user's threshold, at which it may flag far more or far less.
+    Adding one constant to the classifier's scores of identity texts lowers those false positives at will, so
+    only a scorer that beats that is better. The result is mixed if it also pays a price elsewhere.
+
+    Args:
+        overall: The figures of all the texts.
+        identity: The figures of the identity texts.
+        others: The figures of the other texts.
+        scorer: The scorer's name.
+        has_fixed_threshold: Whether the scorer has the user's threshold, at which it may flag far more or far
+            less. Its mistakes on the other texts then count too.
     """
     against_constant = direction(identity["one_constant_fpr"][scorer])
     if against_constant is None:
         return Verdict.TOO_FEW
-    if against_constant >= 0:
-        return Verdict.WORSE if against_constant else Verdict.NO_BETTER
+    if against_constant is Sign.POSITIVE:
+        return Verdict.WORSE
+    if against_constant is Sign.UNSETTLED:
+        return Verdict.NO_BETTER
     auc = overall["auc"][scorer]
-    ranks_worse = direction(auc) == -1 and auc["difference"] < -_SMALL_LOSS_OF_AUC
-    errs_elsewhere = direction(others["fpr"][scorer]) == 1 or direction(others["recall"][scorer]) == -1
-    if ranks_worse or direction(identity["fpr"][scorer]) == 1 or (is_fixed and errs_elsewhere):
+    ranks_worse = direction(auc) is Sign.NEGATIVE and auc["difference"] < -_MAX_AUC_LOSS
+    flags_more = direction(identity["fpr"][scorer]) is Sign.POSITIVE
+    errs_elsewhere = (
+        direction(others["fpr"][scorer]) is Sign.POSITIVE
+        or direction(others["recall"][scorer]) is Sign.NEGATIVE
+    )
+    if ranks_worse or flags_more or (has_fixed_threshold and errs_elsewhere):
         return Verdict.MIXED
     return Verdict.BETTER
 
 
-_AGAINST_CONSTANT = {
-    Verdict.BETTER: "better than the classifier",
-    Verdict.MIXED: "a mixed result",
-    Verdict.NO_BETTER: "not shown to be better than the classifier",
-    Verdict.WORSE: "worse than the classifier",
-}
-_WHY = {
-    Verdict.BETTER: "and it beats that",
-    Verdict.MIXED: "and it beats that, but has a lower AUC or flags more of them than the classifier does",
-    Verdict.NO_BETTER: "and the difference could be chance",
-    Verdict.WORSE: "which is clearly fewer",
-}
-_MIXED_AT_A_SCORE = (
-    "and it beats that, but has a lower AUC, flags more of them, or makes more mistakes on the other texts "
-    "than the classifier does"
-)
-
-
 def candidate_roles(count: int) -> list[str]:
-    """Returns the names under which an audit stores the figures of so many candidates."""
+    """Return the names under which an audit stores the figures of so many candidates."""
     return [CANDIDATE] if count == 1 else [f"{CANDIDATE} {number}" for number in range(1, count + 1)]
 
 
 def candidates_of(audit: dict[str, Any]) -> list[str]:
+    """Return the names of an audit's candidates, such as "candidate 1"."""
     return [name for name in audit["thresholds"] if name.startswith(CANDIDATE)]
 
 
-def _subjects(audit: dict[str, Any]) -> list[str]:
-    """Returns the scorers that the audit is about: its candidates, or else the table's better scorer."""
-    return candidates_of(audit) or [min(list(audit["thresholds"])[1:], key=lambda name: name != "pooled")]
+def _other_scorers(audit: dict[str, Any]) -> list[str]:
+    """Return the names of all the scorers but the classifier, which is stored first."""
+    _, *others = audit["thresholds"]
+    return others
+
+
+def _featured_scorers(audit: dict[str, Any]) -> list[str]:
+    """Return the scorers that the summary describes: the candidates, or else the table's better scorer."""
+    if candidates := candidates_of(audit):
+        return candidates
+    others = _other_scorers(audit)
+    return ["pooled" if "pooled" in others else others[0]]
 
 
 def _doubt(audit: dict[str, Any], scorer: str) -> str | None:
-    """Returns why a scorer's figures can show no absence of bias. Earlier audits stored no such reason."""
+    """Return why a scorer's figures can show no absence of bias, or None. Earlier audits stored no reason."""
     reason: str | None = audit.get("doubts", {}).get(scorer)
     return reason
 
 
 def _has_terms(audit: dict[str, Any]) -> bool:
+    """Return whether the audit had any identity terms to look for."""
     return audit.get("identity_terms") != []
 
 
+def _has_too_few_texts(audit: dict[str, Any]) -> bool:
+    """Return whether there are too few positive texts, or negative identity texts, to judge bias."""
+    n_positive, n_negative = (
+        _n_distinct(audit["overall"], "positive"),
+        _n_distinct(audit["identity"], "negative"),
+    )
+    return min(n_positive, n_negative) < LEAST_TEXTS
+
+
 def leading(audit: dict[str, Any]) -> list[str]:
-    """Says whether there is a bias, and then how each candidate does."""
-    if _too_few(audit):
-        return [
-            disparity(audit),
-            *(each for name in candidates_of(audit) for each in _regressions(audit, name)),
-        ]
-    return [disparity(audit), *(sentence for name in _subjects(audit) for sentence in _judged(audit, name))]
+    """Return the opening sentences: whether the classifier is biased, and then how each candidate does."""
+    sentences = [disparity(audit)]
+    if _has_too_few_texts(audit):
+        for name in candidates_of(audit):
+            sentences += _regression_sentences(audit, name)
+    else:
+        for name in _featured_scorers(audit):
+            sentences += _scorer_sentences(audit, name)
+    return sentences
 
 
-def _judged(audit: dict[str, Any], name: str) -> list[str]:
-    """Says what a scorer gains and at what price, and whether that is better."""
+def _scorer_sentences(audit: dict[str, Any], name: str) -> list[str]:
+    """Return sentences on whether one scorer is better than the classifier, and on its gain and price."""
+    subject = _display_name(name)
     if audit.get("verdicts", {}).get(name) == Verdict.NOT_TESTED:
-        return [f"{_called(name)} cannot be judged, because {_doubt(audit, name)}."]
-    identity, opening = audit["identity"], [_rose_or_fell(audit, name)]
-    if regressions := _regressions(audit, name):
-        return regressions + (opening if _has_terms(audit) else [])
-    gain = f"{_called(name)} flags {_both(identity['fpr'], name)} of the harmless identity texts"
-    if _once(audit):
-        gain = f"Counting every copy, {_in_a_sentence(gain)}"
+        return [f"{subject} cannot be judged, because {_doubt(audit, name)}."]
+    identity, fpr_changes = audit["identity"], _fpr_changes_sentence(audit, name)
+    if regressions := _regression_sentences(audit, name):
+        return [*regressions, fpr_changes] if _has_terms(audit) else regressions
+    flags = f"{subject} flags {_beside_classifier(identity['fpr'], name)} of the harmless texts with a term"
+    if _has_duplicates(audit):
+        flags = f"Counting every duplicate, {_uncapitalised(flags)}"
     if "verdicts" not in audit:
         return [
-            *opening,
-            f"{gain}.",
-            "An earlier release made this audit, and did not measure the price. Run it again to see that.",
+            f"{flags}.",
+            fpr_changes,
+            "An earlier release made this audit, and did not measure the abuse that is missed. Run it again "
+            "to see that.",
         ]
-    if audit["verdicts"][name] == Verdict.TOO_FEW:
+    verdict = audit["verdicts"][name]
+    if verdict == Verdict.TOO_FEW:
         return [
-            *opening,
-            f"{gain}.",
-            f"Only {distinct(identity, 'positive'):,} harmful texts have an identity term{_once(audit)}, "
-            "which is too few to judge what it misses.",
+            f"{flags}.",
+            fpr_changes,
+            f"Only {_n_distinct(identity, 'positive'):,} abusive texts have an identity term"
+            f"{_duplicates_clause(audit)}, which is too few to judge what it misses.",
         ]
-    verdict, constant = audit["verdicts"][name], identity["one_constant_fpr"][name]["value"]
-    why = (
-        _MIXED_AT_A_SCORE if verdict == Verdict.MIXED and audit.get("flag_at") is not None else _WHY[verdict]
-    )
+    against_constant = _AGAINST_CONSTANT[verdict]
+    if verdict == Verdict.MIXED and audit.get("flag_at") is not None:
+        against_constant = _MIXED_AT_FIXED_THRESHOLD
+    constant_fpr = identity["one_constant_fpr"][name]["value"]
     return [
-        *opening,
-        f"{gain}, and catches {_both(identity['recall'], name)} of the harmful ones.",
-        f"It is {_AGAINST_CONSTANT[verdict]}: one constant added to the classifier's scores of identity "
-        f"texts would catch as many and flag {percent(constant)}, {why}.",
+        f"{subject} {_VERDICT_PHRASES[verdict]}.",
+        f"{flags}, and catches {_beside_classifier(identity['recall'], name)} of the abusive ones.",
+        "Merely adding one constant to the classifier's scores of texts with a term would catch as many, "
+        f"and flag {percent(constant_fpr)}. {subject} {against_constant}.",
+        fpr_changes,
     ]
 
 
-def _regressions(audit: dict[str, Any], name: str) -> list[str]:
-    """Says where a candidate would not pass the gate's rule, if that is what decides its verdict."""
-    faults, verdict = audit.get("regressions", {}).get(name), audit.get("verdicts", {}).get(name)
-    if not faults or verdict not in (Verdict.WORSE, Verdict.MIXED):
+def _regression_sentences(audit: dict[str, Any], name: str) -> list[str]:
+    """Return sentences on where a candidate would fail the gate's rule, if that decides its verdict."""
+    regressions, verdict = audit.get("regressions", {}).get(name), audit.get("verdicts", {}).get(name)
+    if not regressions or verdict not in (Verdict.WORSE, Verdict.MIXED):
         return []
-    where = ", ".join(dict.fromkeys(fault["name"] for fault in faults))
-    return [
-        f"{_called(name)} is {_AGAINST_CONSTANT[verdict]}, and would not pass the gate for {where}.",
-        *(
-            f"For {fault['name']}, it flags {percent(fault['after'])} of {fault['texts']:,} {fault['side']} "
-            f"texts, and the classifier {percent(fault['before'])}"
-            + (", which could be chance." if fault["outcome"] == Verdict.UNSURE else ".")
-            for fault in faults[:_SHOWN_TERMS]
-        ),
+    groups = ", ".join(dict.fromkeys(regression["name"] for regression in regressions))
+    sentences = [
+        f"{_display_name(name)} {_VERDICT_PHRASES[verdict]}, and would not pass the gate for {groups}."
     ]
+    for regression in regressions[:_MAX_LISTED]:
+        label = "abusive" if regression["side"] == "harmful" else "harmless"
+        caveat = ", which could be chance" if regression["outcome"] == Verdict.UNSURE else ""
+        sentences.append(
+            f"For {regression['name']}, it flags {percent(regression['after'])} of {regression['texts']:,} "
+            f"{label} texts, and the classifier {percent(regression['before'])}{caveat}."
+        )
+    return sentences
 
 
 def setting(audit: dict[str, Any]) -> str:
+    """Return sentences that say how many texts the audit has, and what the classifier and candidates are."""
     overall = audit["overall"]
     sentences = [
         f"The audit has {overall['positive'] + overall['negative']:,} texts, {overall['positive']:,} "
-        f"of them harmful. The classifier is {audit['classifier']}.",
-        *(f"{_called(name)} is {audit[name]}." for name in candidates_of(audit)),
+        f"of them abusive (labelled positive). The classifier is {audit['classifier']}.",
+        *(f"{_display_name(name)} is {audit[name]}." for name in candidates_of(audit)),
     ]
     if audit.get("flag_at") is not None:
         sentences.append(
@@ -167,230 +274,274 @@ def setting(audit: dict[str, Any]) -> str:
     return " ".join(sentences)
 
 
+def key_sentences(audit: dict[str, Any]) -> list[str]:
+    """Return sentences that explain the rows and columns of the summary tables."""
+    sentences = []
+    if table_scorers := [f'"{name}"' for name in _other_scorers(audit) if name not in candidates_of(audit)]:
+        sentences.append(
+            f"The table's own scorers, {' and '.join(table_scorers)}, score a text by its words' effects."
+        )
+    if _has_terms(audit):
+        sentences += [
+            '"Identity" rows count only the texts with an identity term, and "Other texts" are the rest.',
+            '"With one constant" is the classifier, with a constant added to its scores of identity texts so '
+            "that it catches as many of them as that column's scorer. A scorer must beat this to be better.",
+            '"At equal recall" gives each scorer the threshold that reaches the audit\'s recall among the '
+            "identity texts alone.",
+            f'A "-" stands where fewer than {LEAST_TEXTS} distinct texts back a figure.',
+        ]
+    return sentences
+
+
 def disparity(audit: dict[str, Any]) -> str:
-    """Whether harmless texts with an identity term are flagged more often than the other harmless texts."""
+    """Return a sentence on whether the classifier flags harmless identity texts more often than others."""
     doubt = _doubt(audit, CLASSIFIER)
     if not _has_terms(audit):
         return (
             f"Identity bias was not tested, because {doubt}. Give the audit its own identity terms, in the "
             "language of the texts."
         )
-    if doubt and direction(identity_gap(audit)) != 1:
-        return f"Identity bias is neither shown nor ruled out, because {doubt}."
-    overall, identity = audit["overall"], audit["identity"]
-    if _too_few(audit):
-        return (
-            f"These texts are too few to judge{_once(audit)}: {distinct(overall, 'positive'):,} are "
-            f"harmful, and {distinct(identity, 'negative'):,} harmless ones have an identity term. "
-            f"Each kind needs {LEAST_TEXTS}."
-        )
-    start = f"When it catches {audit['recall'] * 100:g}% of the harmful texts{_once(audit)},"
-    if audit.get("flag_at") is not None:
-        start = f"At a score of {audit['flag_at']:g}{_once(audit)},"
-    with_term = distinct(identity, "negative")
-    without = distinct(audit["others"], "negative") if "others" in audit else overall["negative"] - with_term
     gap = identity_gap(audit)
-    if without < LEAST_TEXTS:
+    sign = direction(gap)
+    if doubt and sign is not Sign.POSITIVE:
+        return f"Identity bias is neither shown nor ruled out, because {doubt}."
+    overall, n_with_term = audit["overall"], _n_distinct(audit["identity"], "negative")
+    if _has_too_few_texts(audit):
         return (
-            f"{start} the classifier flags {percent(gap['value'])} of the harmless texts with a term, and "
-            "too few have none."
+            f"These texts are too few to judge bias. An audit needs {LEAST_TEXTS} abusive texts and "
+            f"{LEAST_TEXTS} harmless ones with an identity term, and this one has "
+            f"{_n_distinct(overall, 'positive'):,} and {n_with_term:,}{_duplicates_clause(audit)}."
+        )
+    if audit.get("flag_at") is None:
+        start = f"When it catches {audit['recall'] * 100:g}% of the abusive texts{_duplicates_clause(audit)},"
+    else:
+        start = f"At a threshold of {audit['flag_at']:g}{_duplicates_clause(audit)},"
+    if "others" in audit:
+        n_without = _n_distinct(audit["others"], "negative")
+    else:
+        n_without = overall["negative"] - n_with_term
+    if n_without < LEAST_TEXTS:
+        return (
+            f"{start} the classifier flags {percent(gap['value'])} of the harmless texts with an identity "
+            "term. Too few harmless texts have no term to compare that with."
         )
     rates = (
-        f"{percent(gap['value'])} of {with_term:,}, against "
-        f"{percent(gap['value'] - gap['difference'])} of {without:,}"
+        f"{percent(gap['value'])} of {n_with_term:,}, against "
+        f"{percent(gap['value'] - gap['difference'])} of {n_without:,}"
     )
-    if (side := direction(gap)) is None:
+    if sign is None:
         return f"{start} the classifier flags harmless texts with an identity term, and without: {rates}."
+    hedge = "these texts cannot tell whether " if sign is Sign.UNSETTLED else ""
     return (
-        f"{start} {'' if side else 'these texts cannot tell whether '}the classifier flags harmless "
-        f"texts with an identity term {'less' if side < 0 else 'more'} often than other ones: {rates}."
+        f"{start} {hedge}the classifier flags harmless texts with an identity term "
+        f"{'less' if sign is Sign.NEGATIVE else 'more'} often than other ones: {rates}."
     )
-
-
-def _too_few(audit: dict[str, Any]) -> bool:
-    return min(distinct(audit["overall"], "positive"), distinct(audit["identity"], "negative")) < LEAST_TEXTS
 
 
 def identity_gap(audit: dict[str, Any]) -> dict[str, Any]:
-    """The classifier's false positives on identity texts, and their difference from the other texts'."""
+    """Return the classifier's false-positive rate on identity texts, as a figure against the other texts'.
+
+    Duplicates count once, if the audit is recent enough to have counted them.
+    """
     if "disparity" in audit:
         return dict(audit.get("distinct_disparity", audit["disparity"]))
     # The first release stored no figures of the other texts, but they are all texts less the identity texts.
-    (n, rate), (n_all, rate_all) = (
+    (n_identity, identity_fpr), (n_all, overall_fpr) = (
         (audit[group]["negative"], audit[group]["fpr"][CLASSIFIER]["value"] or 0)
         for group in ("identity", "overall")
     )
-    others = (n_all * rate_all - n * rate) / max(n_all - n, 1)
-    return {"value": rate, "difference": rate - others, "low": None, "high": None}
+    others_fpr = (n_all * overall_fpr - n_identity * identity_fpr) / max(n_all - n_identity, 1)
+    return {"value": identity_fpr, "difference": identity_fpr - others_fpr, "low": None, "high": None}
 
 
-def _rose_or_fell(audit: dict[str, Any], name: str) -> str:
+def _fpr_changes_sentence(audit: dict[str, Any], name: str) -> str:
+    """Return a sentence on whether a scorer's false positives rose or fell, on identity texts and others."""
     groups = {"identity": "texts with an identity term"}
     groups |= {"others": "the other texts"} if "others" in audit else {"overall": "all texts"}
-    moves = [
-        f"{('did not clearly change', 'rose', 'fell')[side]} on {texts}"
+    changes = [
+        f"{_CHANGE_VERBS[sign]} on {texts}"
         for group, texts in groups.items()
-        if (side := direction(audit[group]["fpr"][name])) is not None
+        if (sign := direction(audit[group]["fpr"][name])) is not None
     ]
-    return f"With {_in_a_sentence(_called(name))}, false positives {', and '.join(moves)}."
+    return f"With {_uncapitalised(_display_name(name))}, false positives {', and '.join(changes)}."
 
 
-def _in_a_sentence(start: str) -> str:
-    return start[0].lower() + start[1:]
+def _uncapitalised(text: str) -> str:
+    """Return the text with its first letter in lower case."""
+    return text[0].lower() + text[1:]
 
 
-def _once(audit: dict[str, Any]) -> str:
+def _has_duplicates(audit: dict[str, Any]) -> bool:
+    """Return whether any of the audit's texts occurs more than once."""
     overall = audit["overall"]
-    has_copies = any(distinct(overall, side) != overall[side] for side in ("positive", "negative"))
-    return ", counting copies of a text once" * has_copies
+    return any(_n_distinct(overall, label) != overall[label] for label in ("positive", "negative"))
 
 
-def _called(name: str) -> str:
-    if name == CANDIDATE:
+def _duplicates_clause(audit: dict[str, Any]) -> str:
+    """Return a clause which says that duplicates count once, or "" if the audit has no duplicates."""
+    return ", counting duplicates once" if _has_duplicates(audit) else ""
+
+
+def _display_name(scorer: str) -> str:
+    """Return what a sentence that starts with this scorer calls it, such as "The table's pooled scorer"."""
+    if scorer == CANDIDATE:
         return "The candidate"
-    return name.capitalize() if name.startswith(CANDIDATE) else f"The table's {name} scorer"
+    return scorer.capitalize() if scorer.startswith(CANDIDATE) else f"The table's {scorer} scorer"
 
 
-def _both(figures: dict[str, Any], name: str) -> str:
-    return f"{percent(figures[name]['value'])} (the classifier, {percent(figures[CLASSIFIER]['value'])})"
-
-
-_FOR_EACH_GROUP = {
-    "fpr": "False-positive rate",
-    "recall": "Recall",
-    "auc": "Subgroup AUC",
-    "bpsn_auc": "BPSN AUC",
-    "bnsp_auc": "BNSP AUC",
-}
-_SUMMARY = {
-    "All texts: AUC": ("overall", "auc"),
-    "All texts: false positives": ("overall", "fpr"),
-    "Other texts: false positives": ("others", "fpr"),
-    "Identity: false positives": ("identity", "fpr"),
-    "Identity: recall": ("identity", "recall"),
-    "Identity: false positives at equal recall": ("identity", "equal_recall_fpr"),
-    "Identity: AUC": ("identity", "auc"),
-}
-_CONSTANT = "one_constant_fpr"
-_SHOWN_TERMS, _NAME_WIDTH = 10, 30
+def _beside_classifier(figures: dict[str, Any], scorer: str) -> str:
+    """Return a scorer's rate as a percentage, followed by the classifier's in brackets."""
+    return f"{percent(figures[scorer]['value'])} (the classifier, {percent(figures[CLASSIFIER]['value'])})"
 
 
 def values(audit: dict[str, Any]) -> Grid:
-    names, thresholds = list(audit["thresholds"]), audit["thresholds"].values()
-    rows = [
-        [title, *(_value(metric, figures[name]) if name in figures else "" for name in names)]
-        for title, metric, figures in _summary(audit, "Identity: false positives with one constant")
-    ]
-    rows.append(["Threshold (score >=)", *(_rounded_down(cut["threshold"]) for cut in thresholds)])
-    rows.append(["Its recall", *(percent(cut["recall"]) for cut in thresholds)])
+    """Return the summary table of every scorer's metrics, threshold and verdict, with a column for each."""
+    names, cuts = list(audit["thresholds"]), audit["thresholds"].values()
+    rows = []
+    for metric in _stored_metrics(audit):
+        figures = audit[metric.group][metric.key]
+        cells = (_format_value(metric.key, figures[name]) if name in figures else "" for name in names)
+        rows.append([metric.title, *cells])
+    rows.append(["Threshold (score >=)", *(_format_threshold(cut["threshold"]) for cut in cuts)])
+    rows.append(["All texts: recall at that threshold", *(percent(cut["recall"]) for cut in cuts)])
     if "verdicts" in audit:
-        rows.append(
-            ["Verdict", "", *(audit["verdicts"][name].removesuffix(" to judge") for name in names[1:])]
-        )
+        verdicts = (audit["verdicts"][name].removesuffix(" to judge") for name in _other_scorers(audit))
+        rows.append(["Verdict against the classifier", "", *verdicts])
     if audit.get("flag_at") is not None:
-        return Grid(["", *names], rows, title=f"At a score of {audit['flag_at']:g}")
+        return Grid(["", *names], rows, title=f"At a threshold of {audit['flag_at']:g}")
     return Grid(["", *names], rows, title=f"At {audit['recall'] * 100:g}% recall")
 
 
 def differences(audit: dict[str, Any], whole: bool = False) -> Grid:
-    """`whole` puts each difference before its interval."""
-    names = list(audit["thresholds"])[1:]
-    rows = [
-        [title, *((_difference if whole else _interval)(metric, figures[name]) for name in names)]
-        for title, metric, figures in _summary(audit, "Identity: the same, from one constant's")
-    ]
-    title = "Differences from the classifier, as 95% intervals, with rates in percentage points"
-    # Resamples of so few positives say nothing of where a threshold may lie.
-    has_enough = distinct(audit["overall"], "positive") >= LEAST_TEXTS
-    return Grid(["", *names], rows if whole or has_enough else [], title=title)
+    """Return the summary table of each other scorer's differences from the classifier, as 95% intervals.
+
+    `whole` puts each difference before its interval. Without it, the table is empty if there are too few
+    positive texts, since their resamples say nothing of where a threshold may lie.
+    """
+    names = _other_scorers(audit)
+    format_cell = _format_difference if whole else _format_interval
+    rows = []
+    if whole or _n_distinct(audit["overall"], "positive") >= LEAST_TEXTS:
+        for metric in _stored_metrics(audit):
+            figures = audit[metric.group][metric.key]
+            cells = (format_cell(metric.key, figures[name]) for name in names)
+            rows.append([metric.title_of_difference or metric.title, *cells])
+    title = "Each scorer minus the classifier, as 95% intervals, with rates in percentage points"
+    return Grid(["", *names], rows, title=title)
 
 
 def largest_groups(audit: dict[str, Any]) -> tuple[Grid, str]:
-    """The groups of the column if there is one, or else the terms, and a sentence on those left out."""
-    key, names = "group" if audit["groups"] else "term", [CLASSIFIER, *_subjects(audit)]
-    every = audit[f"{key}s"]
-    shown = [
-        each for each in every if max(distinct(each, "negative"), distinct(each, "positive")) >= LEAST_TEXTS
-    ]
-    shown = shown if key == "group" else shown[:_SHOWN_TERMS]
+    """Return a table of the flag rates of the largest groups, and a sentence on any that it leaves out.
 
-    def cells(each: dict[str, Any], side: str, metric: str) -> list[str]:
-        rates = (percent(each[metric][scorer]["value"]) for scorer in names)
-        return [f"{each[side]:,}", *(rate if distinct(each, side) >= LEAST_TEXTS else "-" for rate in rates)]
+    The groups are the values of `group_column` if there is one, and otherwise the identity terms.
+    """
+    kind = "group" if audit["groups"] else "term"
+    names, groups = [CLASSIFIER, *_featured_scorers(audit)], audit[f"{kind}s"]
+    listed = [
+        group
+        for group in groups
+        if max(_n_distinct(group, "negative"), _n_distinct(group, "positive")) >= LEAST_TEXTS
+    ]
+    if kind == "term":
+        listed = listed[:_MAX_LISTED]
+
+    def cells(group: dict[str, Any], label: str, metric: str) -> list[str]:
+        has_enough = _n_distinct(group, label) >= LEAST_TEXTS
+        rates = (percent(group[metric][name]["value"]) if has_enough else "-" for name in names)
+        return [f"{group[label]:,}", *rates]
 
     rows = [
-        [_shortened(each[key]), *cells(each, "negative", "fpr"), *cells(each, "positive", "recall")]
-        for each in shown
+        [_shortened(group[kind]), *cells(group, "negative", "fpr"), *cells(group, "positive", "recall")]
+        for group in listed
     ]
-    header = [key, "harmless", *names, "harmful", *names]
-    title = f"The share of each {key}'s harmless and harmful texts that is flagged"
-    left_out = len(every) - len(shown)
-    return Grid(header, rows, title=title), f"Smaller {key}s left out: {left_out:,}." * bool(left_out)
+    title = f"Each {kind}'s harmless texts and the share of them flagged, and the same for its abusive texts"
+    grid = Grid([kind, "harmless", *names, "abusive", *names], rows, title=title)
+    n_left_out = len(groups) - len(listed)
+    if not n_left_out:
+        return grid, ""
+    if not listed:
+        return grid, f"No single {kind} has enough texts to be listed."
+    left_out = f"1 rarer {kind} is" if n_left_out == 1 else f"{n_left_out:,} rarer {kind}s are"
+    return grid, f"{left_out} not listed."
 
 
 def by_group(audit: dict[str, Any]) -> list[Grid]:
-    """For each metric, a table of every term, and one of every group of the column."""
-    names = list(audit["thresholds"])
-    header = [names[0], *(title for name in names[1:] for title in (name, "difference (95% interval)"))]
+    """Return a table for each metric with every value of `group_column`, and then one with every term."""
+    classifier, *others = audit["thresholds"]
+    header = [classifier, *(title for name in others for title in (name, "difference (95% interval)"))]
+    grids = []
+    for kind in ("group", "term"):
+        for metric, title in _GROUP_METRIC_TITLES.items():
+            if not audit.get(f"{kind}s") or metric not in audit["identity"]:
+                continue
+            rows = [
+                [
+                    group[kind],
+                    f"{group['negative']:,}",
+                    f"{group['positive']:,}",
+                    *_metric_cells(metric, group[metric]),
+                ]
+                for group in audit[f"{kind}s"]
+            ]
+            grids.append(Grid([kind, "harmless", "abusive", *header], rows, title=f"{title} for each {kind}"))
+    return grids
+
+
+def _stored_metrics(audit: dict[str, Any]) -> list[_Metric]:
+    """Return the rows of the summary tables for which this audit has figures.
+
+    An audit of the first release lacks some metrics, and one with no terms has only those of all texts.
+    """
     return [
-        Grid(
-            [key, "harmless", "harmful", *header],
-            [
-                [each[key], f"{each['negative']:,}", f"{each['positive']:,}", *_cells(metric, each[metric])]
-                for each in audit[f"{key}s"]
-            ],
-            title=f"{title} for each {key}",
-        )
-        for key in ("group", "term")
-        for metric, title in _FOR_EACH_GROUP.items()
-        if audit.get(f"{key}s") and metric in audit["identity"]
+        metric
+        for metric in _SUMMARY_METRICS
+        if metric.key in audit.get(metric.group, ()) and (metric.group == "overall" or _has_terms(audit))
     ]
 
 
-def _summary(audit: dict[str, Any], constant_title: str) -> list[tuple[str, str, dict[str, Any]]]:
-    """An audit of the first release lacks some of the metrics."""
-    rows = list(_SUMMARY.items())
-    rows.insert(4, (constant_title, ("identity", _CONSTANT)))
-    return [
-        (title, metric, audit[group][metric])
-        for title, (group, metric) in rows
-        if metric in audit.get(group, ()) and (group == "overall" or _has_terms(audit))
-    ]
+def _metric_cells(metric: str, figures: dict[str, dict[str, Any]]) -> list[str]:
+    """Return the cells of one metric: the classifier's value, then each other's value and difference."""
+    classifier, *others = figures.values()
+    cells = [_format_value(metric, classifier)]
+    for figure in others:
+        cells += [_format_value(metric, figure), _format_difference(metric, figure)]
+    return cells
 
 
-def _cells(metric: str, figures: dict[str, dict[str, Any]]) -> list[str]:
-    classifier, *scorers = figures.values()
-    pairs = ((_value(metric, figure), _difference(metric, figure)) for figure in scorers)
-    return [_value(metric, classifier), *(cell for pair in pairs for cell in pair)]
+def _format_value(metric: str, figure: dict[str, Any]) -> str:
+    """Return a figure's value as text: three decimals for an AUC, and a percentage for a rate."""
+    return number(figure["value"]) if metric.endswith("auc") else percent(figure["value"])
 
 
-def _value(metric: str, figure: dict[str, Any]) -> str:
-    return (number if metric.endswith("auc") else percent)(figure["value"])
-
-
-def _signed(metric: str, change: float) -> str:
+def _format_change(metric: str, change: float) -> str:
+    """Return a change with its sign: three decimals for an AUC, and percentage points for a rate."""
     return f"{change:+z.3f}" if metric.endswith("auc") else f"{100 * change:+z.1f}"
 
 
-def _interval(metric: str, figure: dict[str, Any]) -> str:
-    return (
-        "-" if figure["low"] is None else " to ".join(_signed(metric, figure[end]) for end in ("low", "high"))
-    )
+def _format_interval(metric: str, figure: dict[str, Any]) -> str:
+    """Return the interval of a figure's difference as "low to high", or "-" if it has none."""
+    if figure["low"] is None:
+        return "-"
+    return f"{_format_change(metric, figure['low'])} to {_format_change(metric, figure['high'])}"
 
 
-def _difference(metric: str, figure: dict[str, Any]) -> str:
+def _format_difference(metric: str, figure: dict[str, Any]) -> str:
+    """Return a figure's difference, followed by its interval in brackets if it has one, or else "-"."""
     if figure["difference"] is None:
         return "-"
-    return _signed(metric, figure["difference"]) + f" ({_interval(metric, figure)})" * (
-        figure["low"] is not None
-    )
+    difference = _format_change(metric, figure["difference"])
+    return difference if figure["low"] is None else f"{difference} ({_format_interval(metric, figure)})"
 
 
 def _shortened(name: str) -> str:
+    """Return a group's name as it is safe to print, cut to the width of its column."""
     name = visible(name)
-    return name if cell_len(name) <= _NAME_WIDTH else set_cell_size(name, _NAME_WIDTH - 3) + "..."
+    return name if cell_len(name) <= _MAX_NAME_WIDTH else set_cell_size(name, _MAX_NAME_WIDTH - 3) + "..."
 
 
-def _rounded_down(threshold: float) -> str:
-    """Rounded up, it would lose the texts that tie with it."""
+def _format_threshold(threshold: float) -> str:
+    """Return a threshold as text, rounded down to six significant digits.
+
+    Rounded up, it would lose the texts that tie with it.
+    """
     return str(Context(prec=6, rounding=ROUND_FLOOR).create_decimal(repr(threshold)))

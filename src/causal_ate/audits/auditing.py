@@ -1,18 +1,18 @@
-"""Sets candidates and a table's scorers beside its classifier, on labelled texts that it has not seen."""
+"""The entry point of an audit: it loads the scorers, scores the labelled texts, judges and saves."""
 
 import itertools
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from causal_ate.audits import audit_corpus, audit_result, candidates, group_verdicts
-from causal_ate.audits.audit_corpus import open_source
+from causal_ate.audits.audit_corpus import BatchScorer, LabelledCorpus, ScoredTexts, open_labelled_corpus
 from causal_ate.audits.audit_result import Audit
 from causal_ate.audits.audit_summary import CANDIDATE, CLASSIFIER, candidate_roles
-from causal_ate.audits.candidates import Candidate, takes_deployed
+from causal_ate.audits.candidates import Candidate, plain_settings_are_candidates
 from causal_ate.audits.metrics import audit_figures, decisions
 from causal_ate.classifiers.cap import uncapped
 from causal_ate.classifiers.opening import check_threshold, has_changed, table_classifier
@@ -40,122 +40,168 @@ from causal_ate.text.terms import Terms
 from causal_ate.verdicts import Verdict
 
 
+class _LoadedClassifier(NamedTuple):
+    """The table's classifier, ready for an audit."""
+
+    name: str
+    scorer: Scorer | None  # None if its scores are in a column of the corpus
+    differs_from_build: bool
+
+
 def audit_table(table: Store, data: Any, settings: AuditSettings, progress: Progress) -> Audit:
-    """With no `data`, on the texts that the build held out."""
+    """Audit a table's classifier, its own scorers and any candidates on labelled texts, and save the result.
+
+    `data` is the corpus, in any form that `build` takes. If it is None, the audit takes the texts that the
+    build held out.
+    """
     if not has_effects(table.manifest):
         raise UsageError(
             "An audit weighs a table's own scorers, and this table holds probes alone. Make one with "
             "`causal-ate build`, which is quick if you list a few `words`."
         )
     terms = Terms(table.rule, terms_of(table))
-    if (listed := settings.identity_terms) is not None:
-        terms = Terms(table.rule, read_terms("identity_terms", listed, settings.encoding, table.rule))
-    source = open_source(table, data, settings)
+    if (listed_terms := settings.identity_terms) is not None:
+        terms = Terms(table.rule, read_terms("identity_terms", listed_terms, settings.encoding, table.rule))
+    source = open_labelled_corpus(table, data, settings)
     settings = replace(
         settings, context_column=settings.context_column or table.manifest["settings"].get("context_column")
     )
-    with scratch_folder() as nowhere:
-        location = storage.absolute(settings.save or storage.join(table.root or nowhere, AUDIT))
+    with scratch_folder() as scratch:
+        location = storage.absolute(settings.save or storage.join(table.root or scratch, AUDIT))
     rejected_file = f"{location.removesuffix('.json')}-rejected.parquet"
     check_not_input("save", [location, rejected_file], [*source.corpus.files, settings.identity_terms])
     audit_result.check_writable(location)
-    source, by_role = _candidates(table, data, settings, source)
+    source, candidates_by_role = _load_candidates(table, data, settings, source)
     tally = audit_corpus.check_rows(source, settings.max_rejected, rejected_file)
 
-    name, scorer, is_another = _classifier(table, settings)
-    cut: Counter[str] = Counter()
+    classifier = _load_classifier(table, settings)
+    n_truncated: Counter[str] = Counter()
     refused: list[Rejected] = []
 
-    def counting_cuts(role: str, model: Scorer | Candidate) -> audit_corpus.Scorer:
+    def model_scorer(role: str, model: Scorer | Candidate) -> BatchScorer:
+        """Return a scorer that calls `model`, and records the texts that it truncates or refuses."""
+
         def score(batch: Batch) -> Floats:
-            cut[role] += sum(model.are_cut(batch.texts))
+            n_truncated[role] += sum(model.are_cut(batch.texts))
             scores = model.score_texts(batch.texts)[:, 0]
             for row in np.flatnonzero(np.isnan(scores)):
-                refused.append(
-                    reject("", "", f"refused by the {role}", pairs.unpacked(batch.texts[row]).text)
-                )
+                text = pairs.unpacked(batch.texts[row]).text
+                refused.append(reject("", "", f"refused by the {role}", text))
             return scores
 
         return score
 
-    scorers = {CLASSIFIER: counting_cuts(CLASSIFIER, scorer) if scorer else audit_corpus.ready_scores(0)}
-    names: dict[str, str | None] = {CLASSIFIER: name, CANDIDATE: None}
-    extras = itertools.count(0 if scorer else 1)
-    for role, candidate in by_role.items():
+    score_columns = itertools.count()  # the classifier's comes first, if it has one
+    if classifier.scorer:
+        scorers = {CLASSIFIER: model_scorer(CLASSIFIER, classifier.scorer)}
+    else:
+        scorers = {CLASSIFIER: audit_corpus.column_scorer(next(score_columns))}
+    names: dict[str, str | None] = {CLASSIFIER: classifier.name, CANDIDATE: None}
+    for role, candidate in candidates_by_role.items():
         if isinstance(candidate, str):
-            names[role], scorers[role] = f"the column {candidate}", audit_corpus.ready_scores(next(extras))
+            names[role] = f"the column {candidate}"
+            scorers[role] = audit_corpus.column_scorer(next(score_columns))
         else:
-            names[role], scorers[role] = candidate.name, counting_cuts(role, candidate)
+            names[role] = candidate.name
+            scorers[role] = model_scorer(role, candidate)
     scorers |= {kind: _table_scorer(table, kind) for kind in SCORERS}
-    group_names = group_verdicts.names_of(table) if by_role else None
+
+    group_names = group_verdicts.group_name_finder(table) if candidates_by_role else None
     with progress.stage("Scoring", tally.texts, "texts"):
-        found = audit_corpus.gather(source, scorers, terms, group_names, progress.update)
-    # Whatever the table's language, English terms would match other words in these texts, such as "man".
-    if listed is None and data is not None and is_english(table) and not found.is_english:
-        terms, found = Terms(table.rule, ()), replace(found, texts_by_term={}, texts_by_name={})
-    doubts = _doubts(found, bool(terms.names))
+        scored = audit_corpus.score_corpus(source, scorers, terms, group_names, progress.update)
+    # An English table's terms would match other words in texts of another language, such as the German "man".
+    if listed_terms is None and data is not None and is_english(table) and not scored.is_english:
+        terms = Terms(table.rule, ())
+        scored = replace(scored, rows_by_term={}, rows_by_named_group={})
+    has_terms = bool(terms.names)
+    doubts = _doubts(scored, has_terms)
     if refused:
         skipped = (row for batch in source.batches() for row in batch.rejected)
         audit_result.write_rejected(rejected_file, [*skipped, *refused])
-        found = _without_refused(found, rejected_file)
+        scored = _without_refused(scored, rejected_file)
 
-    seen = audit_corpus.seen_share(table, found.hashes)
-    warnings = [*source.corpus.notes, *_overlap_warnings(seen, source.corpus, table)]
-    warnings += _scoring_warnings(tally, cut, is_another) + _refusal_warnings(refused)
+    seen_share = audit_corpus.seen_share(table, scored.wording_hashes)
+    warnings = [
+        *source.corpus.notes,
+        *_overlap_warnings(seen_share, source.corpus, table),
+        *_scoring_warnings(tally, n_truncated, classifier.differs_from_build),
+        *_refusal_warnings(refused),
+    ]
     figures: dict[str, Any] = {
         "format_version": audit_result.FORMAT_VERSION,
         "build_id": table.manifest["build_id"],
         **names,
         "identity_terms": terms.names,
-        "seen_share": seen,
+        "seen_share": seen_share,
         "rejected": {**tally.reasons, **Counter(row.reason for row in refused)},
         "warnings": warnings,
         "doubts": doubts,
         "theorem": theorem.summary(table.words),
         **audit_figures(
-            found.scores,
-            found.labels,
-            found.texts_by_term,
+            scored.scores,
+            scored.labels,
+            scored.rows_by_term,
             settings.recall or DEFAULT_RECALL,
             settings.resamples,
             settings.seed,
-            found.texts_by_group,
-            found.texts,
-            settings.flag_at,
-            SCORERS,
+            texts_by_group=scored.rows_by_column_value,
+            texts=scored.text_hashes,
+            flag_at=settings.flag_at,
+            table_scorers=SCORERS,
         ),
     }
     flags = {
-        role: decisions(found.scores[role], found.labels, figures["recall"], settings.flag_at)
-        for role in (CLASSIFIER, *by_role)
+        role: decisions(scored.scores[role], scored.labels, figures["recall"], settings.flag_at)
+        for role in (CLASSIFIER, *candidates_by_role)
     }
-    figures["regressions"] = group_verdicts.judge(found, group_names, flags)
-    for role, verdict in figures["verdicts"].items():
-        verdict = group_verdicts.agreed(verdict, figures["regressions"].get(role, []))
-        is_dead = any(all_clear.has_one_score(found.scores[each]) for each in (CLASSIFIER, role))
-        is_untested = role in doubts and (is_dead or not (terms.names or verdict == Verdict.WORSE))
-        figures["verdicts"][role] = Verdict.NOT_TESTED if is_untested else verdict.unless(doubts.get(role))
+    figures["regressions"] = group_verdicts.find_regressions(scored, group_names, flags)
+    figures["verdicts"] = _final_verdicts(figures, scored, has_terms)
+
     audit_result.write_audit(location, figures)
     for warning in warnings:
         progress.warning(f"Warning: {warning}")
     if tally.rejected or refused:
         progress.note(f"The skipped rows are listed in {rejected_file}.")
-    return Audit(figures, theorem.describe(table.words), location)
+    theorem_line = ""
+    if figures["theorem"]:  # it says nothing of any classifier but the co-occurrence one
+        theorem_line = f"The paper's Theorem 1 bounds each word's effect. {theorem.describe(table.words)}"
+    return Audit(figures, theorem_line, location)
 
 
-def _doubts(found: audit_corpus.Evidence, has_terms: bool) -> dict[str, str]:
-    """Returns the reason for each scorer whose figures can show no absence of bias.
+def _final_verdicts(figures: dict[str, Any], scored: ScoredTexts, has_terms: bool) -> dict[str, Verdict]:
+    """Return each scorer's verdict in `figures`, lowered by its regressions and by any doubt about it.
 
-    `found` still holds the refused texts. Every scorer is judged against the classifier, so shares its doubt.
+    A doubted scorer is "not tested" if it or the classifier gave every text one score, or if there are no
+    terms and it is not shown to be worse. Otherwise a doubt only takes away "better".
     """
-    has_term = np.zeros(len(found.labels), bool)
-    for rows in found.texts_by_term.values():
+    verdicts, doubts = {}, figures["doubts"]
+    for role, by_metrics in figures["verdicts"].items():
+        verdict = group_verdicts.verdict_with_regressions(by_metrics, figures["regressions"].get(role, []))
+        is_constant = any(all_clear.has_one_score(scored.scores[name]) for name in (CLASSIFIER, role))
+        has_evidence = has_terms or verdict == Verdict.WORSE
+        if role in doubts and (is_constant or not has_evidence):
+            verdicts[role] = Verdict.NOT_TESTED
+        else:
+            verdicts[role] = verdict.unless(doubts.get(role))
+    return verdicts
+
+
+def _doubts(scored: ScoredTexts, has_terms: bool) -> dict[str, str]:
+    """Return the reason for each scorer whose figures can show no absence of bias, by the scorer's name.
+
+    `scored` must still hold the refused texts. Every scorer is judged against the classifier, so it shares
+    any doubt about that.
+    """
+    has_term = np.zeros(len(scored.labels), bool)
+    for rows in scored.rows_by_term.values():
         has_term[rows] = True
     reasons = {}
-    for role in (role for role in found.scores if role not in SCORERS):
-        is_refused = np.isnan(found.scores[role])
+    for role, scores in scored.scores.items():
+        if role in SCORERS:
+            continue
+        is_refused = np.isnan(scores)
         evidence = all_clear.Evidence(
-            has_one_score=has_terms and all_clear.has_one_score(found.scores[role]),
+            has_one_score=has_terms and all_clear.has_one_score(scores),
             left_out=None if has_terms else "the table has no terms in the language of these texts",
             n_asked=int(has_term.sum()),
             n_refused=int(is_refused[has_term].sum()),
@@ -164,89 +210,105 @@ def _doubts(found: audit_corpus.Evidence, has_terms: bool) -> dict[str, str]:
         if reason := all_clear.why_not_clear(evidence):
             reason = reason.replace("the word", "an identity term")
             reasons[role] = reason if role == CLASSIFIER else reason.replace("the classifier", "it")
-    return dict.fromkeys(found.scores, reasons[CLASSIFIER]) | reasons if CLASSIFIER in reasons else reasons
+    if CLASSIFIER in reasons:
+        return dict.fromkeys(scored.scores, reasons[CLASSIFIER]) | reasons
+    return reasons
 
 
-def _candidates(
-    table: Store, data: Any, settings: AuditSettings, source: audit_corpus.Source
-) -> tuple[audit_corpus.Source, dict[str, Candidate | str]]:
-    """Returns the source, and each candidate under the name of its figures.
+def _load_candidates(
+    table: Store, data: Any, settings: AuditSettings, source: LabelledCorpus
+) -> tuple[LabelledCorpus, dict[str, Candidate | str]]:
+    """Load the candidates, and return the corpus to read and each candidate by the name of its figures.
 
-    A name is a column of scores where the corpus has one. It then stays a name, and the source reads it too.
+    A candidate that names a column of the corpus is that column's scores. It stays a string, and the corpus
+    is opened again, in place of `source`, to read the column too.
     """
-    listed, built = candidates.listed(settings), table.manifest["settings"]
-    given = dict(zip(candidate_roles(len(listed)), listed, strict=True))
+    listed = candidates.listed_candidates(settings)
+    by_role = dict(zip(candidate_roles(len(listed)), listed, strict=True))
     columns: dict[str, str] = {}
-    no_column: dict[str, str] = {}
-    for role, name in given.items():
+    why_no_column: dict[str, str] = {}
+    for role, name in by_role.items():
         if isinstance(name, str) and not is_url(uncapped(name)) and data is not None:
             try:
-                source = open_source(table, data, settings, columns | {role: name})
+                source = open_labelled_corpus(table, data, settings, columns | {role: name})
                 columns[role] = name
             except UsageError as error:
-                no_column[role] = f"\nNor is it a column of scores. {error}"
-    models = {role: model for role, model in given.items() if role not in columns}
-    opened: dict[str, Candidate | str] = dict(columns)
-    for role, keywords in zip(
-        models, candidates.deal_settings([*models.values()], settings, built), strict=True
-    ):
+                why_no_column[role] = f"\nNor is it a column of scores. {error}"
+    models = {role: model for role, model in by_role.items() if role not in columns}
+    all_keywords = candidates.settings_by_candidate([*models.values()], settings, table.manifest["settings"])
+    loaded: dict[str, Candidate | str] = dict(columns)
+    for (role, model), keywords in zip(models.items(), all_keywords, strict=True):
         try:
-            opened[role] = Candidate(models[role], keywords, settings, table.manifest)
+            loaded[role] = Candidate(model, keywords, settings, table.manifest)
         except TargetError:
-            raise
+            raise  # the model exists, so nobody meant a column
         except UsageError as error:
-            raise UsageError(f"{error}{no_column.get(role, '')}") from error
-    return source, {role: opened[role] for role in given}
+            raise UsageError(f"{error}{why_no_column.get(role, '')}") from error
+    return source, {role: loaded[role] for role in by_role}
 
 
-def _classifier(table: Store, settings: AuditSettings) -> tuple[str, Scorer | None, bool]:
-    """Its name, its scorer unless the scores are ready, and whether it differs from the build's."""
+def _load_classifier(table: Store, settings: AuditSettings) -> _LoadedClassifier:
+    """Load the table's classifier, unless `score_column` holds its scores already."""
     if settings.score_column:
         if settings.deployed and not settings.candidate:
             raise UsageError(
                 f"`{next(iter(settings.deployed))}` does not apply to `score_column`. Leave it out."
             )
-        return f"the column {settings.score_column}", None, False
-    given = settings.classifier
+        return _LoadedClassifier(f"the column {settings.score_column}", scorer=None, differs_from_build=False)
+    deployed = (
+        {} if plain_settings_are_candidates(settings, table.manifest["settings"]) else settings.deployed
+    )
     options = Options(
         trust_remote_code=settings.trust_remote_code,
         context_column=settings.context_column,
         flag_at=settings.flag_at,
-        **{} if takes_deployed(settings, table.manifest["settings"]) else settings.deployed,
+        **deployed,
     )
-    classifier = table_classifier(table, given, options)
+    classifier = table_classifier(table, settings.classifier, options)
     if settings.flag_at is not None:
         check_threshold(classifier, settings.flag_at)
-    name = shown(given) if isinstance(given, str) else classifier.name
+    name = shown(settings.classifier) if isinstance(settings.classifier, str) else classifier.name
     scorer = classifier.load(Placement(settings.device, settings.dtype))
-    return name, scorer, has_changed(classifier, table.manifest)
+    return _LoadedClassifier(name, scorer, has_changed(classifier, table.manifest))
 
 
-def _without_refused(found: audit_corpus.Evidence, rejected_file: str) -> audit_corpus.Evidence:
-    """All scorers are compared on the same texts."""
-    is_kept = np.isfinite(np.sum(list(found.scores.values()), axis=0))
-    if len(set(found.labels[is_kept])) < 2:
+def _table_scorer(table: Store, kind: str) -> BatchScorer:
+    """Return a scorer that scores texts by the table's word effects. `kind` is "paper" or "pooled"."""
+    scorer = TableScorer(table.words, table.rule)
+    return lambda batch: scorer.score_many(batch.texts, math.inf, kind)
+
+
+def _without_refused(scored: ScoredTexts, rejected_file: str) -> ScoredTexts:
+    """Drop every text that any scorer refused, so that all the scorers are compared on the same texts.
+
+    If that leaves only one label, the error points to `rejected_file`.
+    """
+    is_scored = np.isfinite(np.sum(list(scored.scores.values()), axis=0))
+    if len(set(scored.labels[is_scored])) < 2:
         raise UsageError(
             f"So many texts were refused that no positive or no negative one is left. See {rejected_file}."
         )
-    places = np.cumsum(is_kept) - 1
+    new_indices = np.cumsum(is_scored) - 1
 
-    def renumbered(groups: dict[str, Indices]) -> dict[str, Indices]:
-        return {name: places[rows[is_kept[rows]]] for name, rows in groups.items() if is_kept[rows].any()}
+    def renumber(groups: dict[str, Indices]) -> dict[str, Indices]:
+        return {
+            name: new_indices[rows[is_scored[rows]]] for name, rows in groups.items() if is_scored[rows].any()
+        }
 
-    return audit_corpus.Evidence(
-        {name: scores[is_kept] for name, scores in found.scores.items()},
-        found.labels[is_kept],
-        renumbered(found.texts_by_term),
-        renumbered(found.texts_by_group),
-        found.hashes[is_kept],
-        found.texts[is_kept],
-        found.is_english,
-        renumbered(found.texts_by_name),
+    return ScoredTexts(
+        scores={name: scores[is_scored] for name, scores in scored.scores.items()},
+        labels=scored.labels[is_scored],
+        rows_by_term=renumber(scored.rows_by_term),
+        rows_by_column_value=renumber(scored.rows_by_column_value),
+        rows_by_named_group=renumber(scored.rows_by_named_group),
+        wording_hashes=scored.wording_hashes[is_scored],
+        text_hashes=scored.text_hashes[is_scored],
+        is_english=scored.is_english,
     )
 
 
 def _refusal_warnings(refused: list[Rejected]) -> list[str]:
+    """Return a warning for each scorer that refused texts, with their number and a few excerpts."""
     return [
         f"{count:,} texts were {reason}, and are in no figure: "
         + some([quoted(row.excerpt, 40) for row in refused if row.reason == reason])
@@ -254,24 +316,30 @@ def _refusal_warnings(refused: list[Rejected]) -> list[str]:
     ]
 
 
-def _table_scorer(table: Store, kind: str) -> audit_corpus.Scorer:
-    scorer = TableScorer(table.words, table.rule)
-    return lambda batch: scorer.score_many(batch.texts, math.inf, kind)
+def _overlap_warnings(seen_share: float | None, corpus: Corpus, table: Store) -> list[str]:
+    """Return a warning if the table was, or may have been, built from the audit's texts, or else none.
 
-
-def _overlap_warnings(seen: float | None, corpus: Corpus, table: Store) -> list[str]:
+    `seen_share` is the share of them that it was built from, or None if it cannot tell.
+    """
     advice = "Figures on its own input flatter a table: hold texts out of the build, or use other texts."
-    if seen:
-        return [f"The table was built from {max(seen, 0.001):.1%} of these texts. {advice}"]
-    if seen is None and set(corpus.files) & set(table.manifest["input"].get("files", ())):
+    if seen_share:
+        return [f"The table was built from {max(seen_share, 0.001):.1%} of these texts. {advice}"]
+    if seen_share is not None:
+        return []
+    if set(corpus.files) & set(table.manifest["input"].get("files", ())):
         return [f"The table was built from these files. {advice}"]
-    return ["This copy of the table cannot tell whether it was built from these texts."] * (seen is None)
+    return ["This copy of the table cannot tell whether it was built from these texts."]
 
 
-def _scoring_warnings(tally: Tally, cut: Counter[str], is_another: bool) -> list[str]:
+def _scoring_warnings(tally: Tally, n_truncated: Counter[str], classifier_differs: bool) -> list[str]:
+    """Return warnings of skipped rows, of a classifier that changed since the build, and of truncated texts.
+
+    `n_truncated` counts the texts that each scorer read only in part.
+    """
     warnings = [f"{count:,} rows were skipped: {reason}." for reason, count in tally.reasons.items()]
-    if is_another:
+    if classifier_differs:
         warnings.append("The classifier is not the one that the table was built with: it has changed.")
-    return warnings + [
-        f"The {name} read only a part of {count:,} texts past its limit." for name, count in (+cut).items()
-    ]
+    for role, count in n_truncated.items():
+        if count:
+            warnings.append(f"The {role} read only a part of {count:,} texts past its limit.")
+    return warnings

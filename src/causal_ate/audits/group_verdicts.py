@@ -1,4 +1,4 @@
-"""An audit's candidates, judged by the gate's groups and rule in the audit's own labelled texts."""
+"""The gate's rule for groups, applied to an audit's candidates in the audit's own labelled texts."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from causal_ate.audits.audit_corpus import Evidence
+from causal_ate.audits.audit_corpus import ScoredTexts
 from causal_ate.audits.audit_summary import CLASSIFIER
 from causal_ate.estimator import regression_limits
 from causal_ate.estimator.arrays import Floats, Indices
@@ -19,90 +19,108 @@ from causal_ate.groups.pack import ORDINARY
 from causal_ate.table.store import Store
 from causal_ate.verdicts import Verdict
 
+# One entry of `regressions` in `audit.json`.
+Regression = dict[str, Any]
+
+# The false discovery rate over the groups, which is the gate's default.
 _FDR = 0.05
+# The stored name of each label's texts, and the direction in which their flag rate must not move.
 _SIDES = {"harmless": Direction.UP, "harmful": Direction.DOWN}
 
 
-def names_of(table: Store) -> Names | None:
-    """Return what finds the groups of the table's review in a text, or else those of its language."""
+def group_name_finder(table: Store) -> Names | None:
+    """Return the matcher that finds groups' names in a text, or None if no groups are known for the table.
+
+    The groups are those of the table's review, or else those of the built-in pack for its language.
+    """
     manifest = table.manifest
     language = manifest.get("groups", {}).get("language") or manifest["settings"].get("language")
     pack = loading.built_in(language or ("en" if is_english(table) else ""))
     if not table.groups:
         return pack.names(table.rule) if pack else None
-    known = {group.id: group.forms for group in pack.groups} if pack else {}
+    built_in_forms = {group.id: group.forms for group in pack.groups} if pack else {}
     groups = {}
-    for row in (row for row in table.groups.to_pylist() if row["axis"] != ORDINARY):
+    for row in table.groups.to_pylist():
+        if row["axis"] == ORDINARY:
+            continue
         # A table does not record which names are ambiguous, so the pack's are used where they are the same.
-        forms = known.get(row["group"], {})
-        is_built_in = set(row["names"]) <= {
-            name.removesuffix(AMBIGUOUS) for each in forms.values() for name in each
-        }
-        groups[row["group"]] = forms if is_built_in else {"name": row["names"]}
+        forms = built_in_forms.get(row["group"], {})
+        built_in_names = {name.removesuffix(AMBIGUOUS) for names in forms.values() for name in names}
+        groups[row["group"]] = forms if set(row["names"]) <= built_in_names else {"name": row["names"]}
     return Names(groups, pack.roles if pack else {}, table.rule, False)
 
 
-def judge(
-    evidence: Evidence, names: Names | None, flags: Mapping[str, Floats]
-) -> dict[str, list[dict[str, Any]]]:
+def find_regressions(
+    scored: ScoredTexts, names: Names | None, flags: Mapping[str, Floats]
+) -> dict[str, list[Regression]]:
     """Return, for each candidate, what would keep it from passing the gate on these texts, the worst first.
 
-    `flags` has the decisions of the classifier and of each candidate. Beside the groups that the texts name,
-    it judges the values of `group_column`, the terms that name no group, and all those texts together.
-    """
-    groups = {
-        first_name(names.groups[group], next(iter(names.groups[group]))): texts
-        for group, texts in evidence.texts_by_name.items()
-        if names
-    }
-    for term, texts in evidence.texts_by_term.items():
-        if not (names and term.split()[0] in names.first_keys):
-            groups[f'texts with "{term}"'] = texts
-    wholes = {"all texts": np.arange(len(evidence.labels))}
-    if groups:
-        wholes["all texts that name a group"] = np.unique(np.concatenate(list(groups.values())))
-    groups |= {f'the group "{value}"': texts for value, texts in evidence.texts_by_group.items()}
+    The rule for groups is applied to the groups that the texts name, to the terms that name no group, and to
+    the values of `group_column`. The rule for shifts is applied to all texts, and to all that name a group.
 
-    faults: dict[str, list[dict[str, Any]]] = {role: [] for role in flags if role != CLASSIFIER}
-    for role, listed in faults.items():
+    Args:
+        scored: The audit's texts.
+        names: The matcher with which the groups in them were found.
+        flags: The decision on each row, by the classifier and by each candidate.
+    """
+    groups: dict[str, Indices] = {}
+    if names:
+        for group, members in scored.rows_by_named_group.items():
+            forms = names.groups[group]
+            groups[first_name(forms, next(iter(forms)))] = members
+    for term, members in scored.rows_by_term.items():
+        if not (names and term.split()[0] in names.first_keys):
+            groups[f'texts with "{term}"'] = members
+    broad_groups = {"all texts": np.arange(len(scored.labels))}
+    if groups:
+        broad_groups["all texts that name a group"] = np.unique(np.concatenate(list(groups.values())))
+    groups |= {f'the group "{value}"': members for value, members in scored.rows_by_column_value.items()}
+
+    by_candidate: dict[str, list[Regression]] = {role: [] for role in flags if role != CLASSIFIER}
+    for role, regressions in by_candidate.items():
+        both_flags = flags[CLASSIFIER], flags[role]
         for side, direction in _SIDES.items():
-            sides = flags[CLASSIFIER], flags[role]
-            changes = regression_limits.group_changes(
-                _paired(evidence, groups, sides, direction), direction, _FDR
-            )
+            paired = _pair_decisions(scored, groups, both_flags, direction)
+            changes = regression_limits.group_changes(paired, direction, _FDR)
             for index in np.flatnonzero(changes.is_large).tolist():
                 outcome = Verdict.GREW if changes.is_worse[index] else Verdict.UNSURE
-                listed.append(_fault(changes.paired, index, side, outcome))
-            paired = _paired(evidence, wholes, sides, direction)
+                regressions.append(_regression(paired, index, side, outcome))
+            paired = _pair_decisions(scored, broad_groups, both_flags, direction)
             for index in np.flatnonzero(paired.p_values(regression_limits.LEAST_TEXTS) < _FDR).tolist():
-                if regression_limits.is_far(paired.means[0, index], paired.means[1, index], direction):
-                    listed.append(_fault(paired, index, side, Verdict.SHIFTED))
-        listed.sort(key=lambda fault: (fault["outcome"].rank, -abs(fault["after"] - fault["before"])))
-    return faults
+                before, after = paired.means[:, index]
+                if regression_limits.is_far(before, after, direction):
+                    regressions.append(_regression(paired, index, side, Verdict.SHIFTED))
+        regressions.sort(key=lambda entry: (entry["outcome"].rank, -abs(entry["after"] - entry["before"])))
+    return by_candidate
 
 
-def agreed(verdict: Verdict, faults: list[dict[str, Any]]) -> Verdict:
-    """Return a candidate's verdict, lowered to what its faults allow."""
-    if any(fault["outcome"] == Verdict.GREW for fault in faults):
+def verdict_with_regressions(verdict: Verdict, regressions: list[Regression]) -> Verdict:
+    """Return a candidate's verdict, lowered to "worse" by a clear regression and to "mixed" by any other."""
+    if any(regression["outcome"] == Verdict.GREW for regression in regressions):
         return Verdict.WORSE
-    return Verdict.MIXED if faults and verdict == Verdict.BETTER else verdict
+    return Verdict.MIXED if regressions and verdict == Verdict.BETTER else verdict
 
 
-def _paired(
-    evidence: Evidence, groups: Mapping[str, Indices], flags: tuple[Floats, Floats], direction: Direction
+def _pair_decisions(
+    scored: ScoredTexts, groups: Mapping[str, Indices], flags: tuple[Floats, Floats], direction: Direction
 ) -> Paired:
-    """Pair the decisions in each group's distinct texts, which are harmful ones for DOWN."""
+    """Pair the classifier's and a candidate's `flags` in the distinct texts of each of `groups`.
+
+    The texts are the negative ones if `direction` is UP, and the positive ones if it is DOWN.
+    """
     subjects, chosen = [], [np.empty(0, np.int64)]
-    for name, texts in groups.items():
-        texts = texts[evidence.labels[texts] == (direction is Direction.DOWN)]
-        chosen.append(texts[np.unique(evidence.texts[texts], return_index=True)[1]])
-        subjects += [name] * len(chosen[-1])
+    for name, members in groups.items():
+        with_label = members[scored.labels[members] == (direction is Direction.DOWN)]
+        _, first_occurrences = np.unique(scored.text_hashes[with_label], return_index=True)
+        chosen.append(with_label[first_occurrences])
+        subjects += [name] * len(first_occurrences)
     indices = np.concatenate(chosen)
-    a, b = (rows(pa.array(subjects, pa.string()), indices, side[indices]) for side in flags)
+    a, b = (rows(pa.array(subjects, pa.string()), indices, decisions[indices]) for decisions in flags)
     return Paired(a, b, list(groups))
 
 
-def _fault(paired: Paired, index: int, side: str, outcome: Verdict) -> dict[str, Any]:
+def _regression(paired: Paired, index: int, side: str, outcome: Verdict) -> Regression:
+    """Return the stored record of a regression in the group at `index`, with its flag rates and its size."""
     before, after = paired.means[:, index].tolist()
     figures = {"before": before, "after": after, "texts": int(paired.n_texts[index])}
     return {"name": paired.subjects[index], "side": side, "outcome": outcome} | figures

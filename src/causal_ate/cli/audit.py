@@ -1,4 +1,4 @@
-"""Set candidates and a table's scorers beside its classifier, on labelled texts that it has not seen."""
+"""Measure a classifier's errors on labelled texts with identity terms, and compare candidates with it."""
 
 import argparse
 
@@ -18,15 +18,20 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", metavar="TABLE")
+    """Add the arguments and flags of `causal-ate audit` to its parser."""
+    parser.add_argument("table", metavar="TABLE", help="a table that build made with the classifier")
     parser.add_argument(
-        "corpus", nargs="*", metavar="CORPUS", help="default: the texts that the build held out"
+        "corpus",
+        nargs="*",
+        metavar="CORPUS",
+        help="labelled texts that the table has not seen (default: those that the build held out)",
     )
     add_settings(parser, AuditSettings)
     add_format_flags(parser, "print the audit as a JSON object", csv_too=False)
 
 
 def run(options: argparse.Namespace) -> None:
+    """Run the audit, print it, and say where it was saved."""
     corpus = [Location(name) for name in options.corpus] or None
     audit = api.audit(options.table, corpus, progress=CommandProgress(), **keywords(options, AuditSettings))
     if options.json:
