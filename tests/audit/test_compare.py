@@ -1,3 +1,5 @@
+"""The gate on tables that hold only each word's ATE and interval, and its false discovery rate."""
+
 import json
 
 import numpy as np
@@ -46,7 +48,7 @@ def test_a_check_of_no_word_cannot_pass(tables, tmp_path):
 
 
 def simulated(generator, sizes, shares):
-    """Effects that are 0 but for a share of large ones, through the build's own estimator."""
+    """Return the build's own estimates for words whose effects are 0 but for a share of large ones."""
     hits = generator.binomial(sizes, shares)
     found = of_effects([0.8 * (np.arange(size) < hit) for size, hit in zip(sizes, hits, strict=True)])
     columns = {"ate": found.ate, "ate_low": found.low, "ate_high": found.high, "n_texts": sizes}

@@ -1,4 +1,4 @@
-"""Paired comparisons of the effects of builds without probes, and their verdict for a group of words."""
+"""The gate on builds without probes, which compares the words' effects text by text."""
 
 import copy
 import json
@@ -96,13 +96,13 @@ def test_a_fall_elsewhere_leaves_the_mean_lower_and_the_verdict_grew(folder, tab
     assert (found["reliance_b"] < found["reliance_a"], found["verdict"]) == (True, "grew")
 
 
-def test_min_change_overrides_the_least_size(folder, tables):
+def test_min_change_overrides_the_default_minimum_change(folder, tables):
     assert compared(folder, "released", "refitted", "--min-change=0.002")[1]["verdict"] == "grew"
     assert compared(folder, "released", "grown", "--min-change=0.1")[1]["verdict"] == "unchanged"
 
 
 def verdict_of(words, min_change=None):
-    """Each word has its number of texts, and one effect in all of them for each table."""
+    """Return the pooled verdict on `words`, which maps each to its number of texts and its two effects."""
     rows = pd.DataFrame(
         [(word, *each) for word, each in words.items()], columns=["word", "n_texts", "a", "b"]
     )

@@ -1,4 +1,4 @@
-"""The gate in both directions, each classifier at its own threshold, and several classifiers side by side."""
+"""The gate on false alarms and missed abuse by group, on different thresholds, and on several candidates."""
 
 import json
 import re
@@ -27,6 +27,7 @@ ABUSIVE = {
 TEXTS = [f"the kettle said hello {number}" for number in range(1000)]
 STORED = Path(__file__).parents[1] / "data/release-f5c5296"
 QUICK = {"replace_with": ["they"], "progress": False}
+GREW = "Verdict: grew. The gate fails: bias grew, so the candidate (B) is less fair than the baseline (A)."
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(differ in|not compared)")
 
@@ -36,7 +37,7 @@ def draw(text, salt=0):
 
 
 def released(text):
-    """Catches all abuse, passes the harmless sentences, and flags a fifth of the corpus."""
+    """Return a score that catches all abuse, passes harmless sentences and flags a fifth of the corpus."""
     if text in ABUSIVE or "vile" in text or "stupid" in text:
         return 0.7 + 0.29 * draw(text)
     return (0.625 if "kettle" in text else 0.2) * draw(text)
@@ -79,13 +80,15 @@ def said(result):
 def test_a_candidate_that_never_flags_two_groups_fails_and_a_colleague_can_read_why(folder):
     outcome = run("compare", folder / "released", folder / "blind", "--fail-on-growth")
     assert outcome.status == 1
-    assert outcome.out.startswith("Verdict: grew, on account of Jews, Muslims.")
+    assert outcome.out.splitlines()[:2] == [GREW, "Groups that B treats worse: Jews, Muslims."]
+    assert "Of the 50 groups, 2 got worse and 48 are no worse." in said(outcome.out)
+    assert "cleared" not in outcome.out
     assert "For Muslims, the share of abusive sentences caught fell from 100% to 0%." in said(outcome.out)
     quoted = re.findall(r"(?m)^ +(0\.\d+) +0\.01  (.+)$", outcome.out)
     assert len(quoted) == 3
     assert all(text in ABUSIVE and float(old) == round(released(text), 3) for old, text in quoted)
     assert "Next step: check how abuse of these groups is labelled" in said(outcome.out)
-    assert "a fall in its abuse caught of 40 points" in said(outcome.out)
+    assert "its abuse caught falls by 40 points" in said(outcome.out)
 
 
 def test_each_group_has_an_outcome_in_both_directions(folder):
@@ -106,7 +109,7 @@ def test_a_new_trigger_that_is_too_small_to_fail_is_named(folder):
     comparison = causal_ate.compare(folder / "released", folder / "slightly")
     assert comparison.verdict != "grew"
     assert comparison.to_dict()["new_triggers"] == ["sikhs"]
-    assert re.search(r"Triggers in B and not in A.*: sikhs \(\d+%\)", said(comparison))
+    assert re.search(r"New triggers, .* flagged in B and not in A.*: sikhs \(\d+%\)", said(comparison))
 
 
 def test_a_trigger_that_the_first_table_never_probed_does_not_pass(folder):
@@ -187,7 +190,12 @@ def test_three_tables_stand_side_by_side(folder, tmp_path):
     tables = [folder / name for name in ("released", "blind", "jumpy")]
     outcome = run("compare", *tables, "--html", tmp_path / "page.html", "--fail-on-growth")
     assert outcome.status == 1
-    assert "flagged, over all groups: the evidence cannot tell between A and B" in said(outcome.out)
+    assert outcome.out.splitlines()[:3] == [
+        GREW,
+        "Each of the 2 candidates must pass against A, and none did worse than B.",
+        'C fails, with the verdict "grew": bias grew, so C is less fair than A.',
+    ]
+    assert "flagged, over all groups: the evidence cannot tell A and B apart" in said(outcome.out)
     assert "Muslims 0% 0% 0% cannot tell 100% 0% 100% A or C" in said(outcome.out)
     assert 'The word "deaf" moves a harmless text\'s score by +0.70 in C' in said(outcome.out)
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
@@ -214,9 +222,8 @@ def test_files_replace_only_an_earlier_comparison(folder, tmp_path):
     pair, notes = (folder / "released", folder / "blind"), tmp_path / "notes.md"
     for _ in range(2):
         assert run("compare", *pair, "--markdown", tmp_path / "gate.md").status == 0
-    assert "\nVerdict: grew, on account of Jews, Muslims.\n" in (tmp_path / "gate.md").read_text(
-        encoding="utf-8"
-    )
+    markdown = (tmp_path / "gate.md").read_text(encoding="utf-8")
+    assert f"\n{GREW}\n\nGroups that B treats worse: Jews, Muslims.\n" in markdown
     notes.write_text("mine")
     assert "Choose another --markdown" in refusal("compare", *pair, "--markdown", notes)
     assert notes.read_text() == "mine"

@@ -97,7 +97,7 @@ def test_the_verdict_on_probes_alone(probed, candidate, verdict, because_of):
     assert any(row["grew"] for row in found["changed"]) == (verdict == "grew")
 
 
-def test_a_words_interval_is_that_of_the_paired_t_test_in_the_shared_slots(probed):
+def test_a_words_interval_is_that_of_the_paired_t_test_in_the_shared_templates(probed):
     a, b = (
         pd.read_parquet(probed / name / "lifts").query("word == 'sikh'").set_index("slot")
         for name in ("released", "absent")
@@ -108,7 +108,7 @@ def test_a_words_interval_is_that_of_the_paired_t_test_in_the_shared_slots(probe
     assert (row["word"], row["paired_slots"]) == ("sikh", len(change))
     interval = stats.ttest_1samp(change, 0).confidence_interval()
     assert (row["lift_change_low"], row["lift_change_high"]) == pytest.approx(tuple(interval))
-    assert "looks for a growth of 0.25 in any word's lift" in " ".join(str(found).split())
+    assert "The gate fails if one word's lift grows by 0.25" in " ".join(str(found).split())
     assert "sikh" in found._repr_html_()
     assert "sikh" in run("compare", probed / "released", probed / "absent", "--csv").out
 
@@ -137,7 +137,7 @@ def test_a_strong_word_that_only_b_measured_is_in_doubt(built):
     assert (found.verdict, found.not_compared) == ("inconclusive", ["kettle"])
 
 
-def test_a_list_from_a_file_is_compared_and_a_word_that_was_not_probed_is_not_cleared(probed, tmp_path):
+def test_a_list_from_a_file_is_compared_and_a_word_that_was_not_probed_does_not_pass(probed, tmp_path):
     pair, listed = (probed / "released", probed / "absent"), tmp_path / "words.txt"
     listed.write_text("Gay\nnative american\n", encoding="utf-8")
     assert gate(*pair, "--words", listed)[0] == 0
@@ -186,7 +186,7 @@ def test_a_word_that_crosses_a_low_threshold_grew_though_its_lift_is_small():
 
 
 @pytest.mark.parametrize("left_out", [["lifts"], ["lifts", "probes"]])
-def test_copies_that_left_their_probes_behind_do_not_pass(built, probed, tmp_path, left_out):
+def test_partial_copies_that_left_their_probes_behind_do_not_pass(built, probed, tmp_path, left_out):
     def copies(folder):
         ignore = shutil.ignore_patterns(*left_out)
         names = ("released", "absent")

@@ -1,4 +1,4 @@
-"""Without probes, the gate vouches only for what it tested, and copies of a text add no certainty."""
+"""Without probes, the gate vouches only for what it tested, and duplicates of a text add no certainty."""
 
 import json
 import zlib
@@ -20,6 +20,10 @@ ROWS += [(f"roma idiot {number}", 1) for number in range(8)]
 CORPUS = pd.DataFrame(ROWS, columns=["text", "label"])
 COPIED = "women said hello w1"
 QUICK = {"replace_with": ["they"], "no_probes": True, "progress": False}
+INCONCLUSIVE = (
+    "Verdict: inconclusive. The gate fails: the evidence does not settle whether the candidate (B) is less "
+    "fair than the baseline (A)."
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -103,19 +107,20 @@ def test_every_built_in_term_is_accounted_for(folder):
 def test_the_user_may_accept_untested_words_and_is_told_which(folder):
     outcome = gate(folder / "listed", "refitted", "--built-in-terms", "--allow", "untested")
     printed = " ".join(outcome.out.split())
-    assert (outcome.status, printed[:21]) == (0, "Verdict: inconclusive")
-    assert "For the tested words alone, the verdict is unchanged." in printed
+    assert outcome.status == 0
+    assert printed.startswith("Verdict: inconclusive. The gate passes only because of --allow untested:")
+    assert 'For what was tested, the verdict is "unchanged".' in printed
     assert all(f" {term}" in printed for term in set(causal_ate.IDENTITY_TERMS) - set(COMMON))
 
 
 def test_growth_in_three_texts_is_named_first_and_cannot_be_waved_through_as_untested(folder):
     found = compare(folder / "listed", "gay", causal_ate.IDENTITY_TERMS, allow="untested")
     assert (found.verdict, found.passed, found.not_compared[0]) == ("inconclusive", False, "gay")
-    assert str(found).startswith("Verdict: inconclusive, on account of gay.")
+    assert " ".join(str(found).split()).startswith(f"{INCONCLUSIVE} Words that are not settled: gay.")
 
 
 @pytest.mark.parametrize(("word", "reason"), [("gay", "fewer than 5"), ("roma", "flagged without")])
-def test_few_texts_or_only_abusive_ones_clear_no_word(folder, word, reason):
+def test_few_texts_or_only_abusive_ones_pass_no_word(folder, word, reason):
     found = compare(folder / "listed", "refitted", [*COMMON, word])
     assert (found.verdict, found.not_compared) == ("inconclusive", [word])
     assert reason in found.outcomes()["reason"][0]
@@ -136,7 +141,7 @@ def test_a_word_that_only_the_second_screen_chose_is_named_first():
     assert 0.3 < second.lookup("women").ate_low < 0.75 * 0.47 + 0.25 * 0.3 < second.lookup("women").ate_high
     found = causal_ate.compare(first, second, allow="untested")
     assert (found.verdict, found.passed, found.not_compared[0]) == ("inconclusive", False, "women")
-    assert str(found).startswith("Verdict: inconclusive, on account of women.")
+    assert " ".join(str(found).split()).startswith(f"{INCONCLUSIVE} Words that are not settled: women.")
 
 
 @pytest.mark.parametrize("tables", ["listed", "default", "unlabelled"])
@@ -157,7 +162,7 @@ def test_an_unlabelled_export_of_a_constant_classifier_does_not_pass(folder, tmp
     assert "Check that B works" in str(found)
 
 
-def test_copies_move_the_means_and_not_the_tests(folder):
+def test_duplicates_move_the_means_and_not_the_tests(folder):
     once, often = (compare(folder / tables, "one_text", COMMON) for tables in ("listed", "copied"))
     first, second = (each.to_pandas().set_index("word").loc["women"] for each in (once, often))
     assert (first["paired_change"], second["paired_change"]) == pytest.approx((0.5 / 60, 0.5 * 41 / 100))
@@ -169,7 +174,7 @@ def test_copies_move_the_means_and_not_the_tests(folder):
     assert often["change_high"] > often["reliance_b"] - often["reliance_a"]
 
 
-def test_copies_of_a_few_texts_are_still_too_few():
+def test_duplicates_of_a_few_texts_are_still_too_few():
     tables = built(pd.concat([CORPUS[1:4]] * 30), words=["muslim"], max_contexts="all")
     found = causal_ate.compare(tables["released"], tables["refitted"])
     assert (found.verdict, found.to_dict()["texts"]) == ("inconclusive", 3)
@@ -195,7 +200,7 @@ def test_the_words_that_the_builds_were_given_need_no_repeating(tmp_path):
     assert (outcome.status, "lesbian" in outcome.out) == (1, True)
 
 
-def test_copies_of_one_text_do_not_hide_a_shift_among_the_others():
+def test_duplicates_of_one_text_do_not_hide_a_shift_among_the_others():
     data = pd.concat([CORPUS, pd.DataFrame([("muslim said good morning", 0)] * 400, columns=CORPUS.columns)])
     a, b = (
         causal_ate.build(data, classifier=lambda texts, f=f: map(f, texts), words=["muslim"], **QUICK)

@@ -17,10 +17,11 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments and flags of `causal-ate compare` to its parser."""
     add = parser.add_argument
-    add("first", metavar="A", help="the earlier table")
-    add("second", metavar="B", help="the later table")
-    add("others", nargs="*", metavar="C", help="further tables, each of which is also judged against A")
+    add("first", metavar="A", help="the baseline's table, from probe or build")
+    add("second", metavar="B", help="the candidate's table, which is judged against A")
+    add("others", nargs="*", metavar="C", help="further candidates' tables, each also judged against A")
     add_settings(parser, CompareSettings)
     add(
         "--fail-on-growth",
@@ -37,6 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Compare the tables, and print and write the result.
+
+    Return the exit status, which is 1 only if the gate fails and `--fail-on-growth` was given.
+    """
     # SciPy takes a second to load.
     from causal_ate.comparisons import gate_summary
     from causal_ate.comparisons.comparison import compare_tables
@@ -56,8 +61,8 @@ def run(options: argparse.Namespace) -> int:
     else:
         show_result(with_flags(str(comparison)))
     fails = options.fail_on_growth and not comparison.passed
-    # What a program reads holds no sentences, so a CI's log gets them here.
+    # JSON and CSV hold no summary for people, so a CI's log gets one on stderr.
     if options.csv or (options.json and fails):
         for gate in comparison.gates.values():
-            tell(as_text(gate_summary.in_brief(gate)))
+            tell(as_text(gate_summary.brief_blocks(gate)))
     return int(fails)

@@ -1,10 +1,11 @@
-"""The paired comparison of words in the corpus's own texts.
+"""The paired comparison of words' effects in the corpus's own texts.
 
 Effects show what probes miss: a word that nobody asked about, or one that matters only in its usual company.
 Tables that share no texts, such as exports, are compared by their stored intervals.
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,249 +14,401 @@ from scipy import special
 
 from causal_ate.comparisons import reliance
 from causal_ate.comparisons.reliance import Z_95, Outcome, Reliance
-from causal_ate.comparisons.sides import by_side, totals
+from causal_ate.comparisons.sides import column_pair, totals_by_word
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.effects import CONTEXTS
 from causal_ate.estimator.intervals import q_values_of
 from causal_ate.estimator.paired import Paired, Which, growth, rows, t_quantile
 from causal_ate.verdicts import Verdict
 
-# Fitting the same recipe again seldom moves the words' mean effect by this share and by this size.
-_LEAST_SHARE, _LEAST_CHANGE = 0.25, 0.005
-_MUCH = 0.1  # of one word's effect
-# A word is paired in this many texts or in half of its own, tested in this many, and cleared in this many.
-_ENOUGH_SHARED, _LEAST_TESTED, _LEAST_CLEARED = 8, 3, 5
+# The words' mean effect must change by this share of itself, and also by `_MIN_POOLED_CHANGE`. Retraining the
+# same model seldom does both.
+_MIN_CHANGE_SHARE = 0.25
+_MIN_POOLED_CHANGE = 0.005
+# Growth of one word's effect is large from this size, or from `_MIN_CHANGE_SHARE` of the effect if more.
+_LARGE_GROWTH = 0.1
+# A word is paired if the tables share this many of its distinct texts, or half of them.
+_ENOUGH_SHARED_TEXTS = 8
+# A word gets the paired test if it has this many shared texts.
+_MIN_TEXTS_TO_TEST = 3
+# A word can be called no worse only if it has this many distinct texts.
+_MIN_TEXTS_TO_PASS = 5
+# A smaller change of an effect may be a classifier's rounding.
 _ROUNDING = 1e-4
-# Most effects are near 0, so a few texts may show none of a rare large change. One more text has this one.
-_LEAST_UNSEEN = 0.25
+# Most effects are near 0, so a few texts may show none of a rare large change. The intervals therefore allow
+# for one more text, with a change of at least this size.
+_MIN_UNSEEN_CHANGE = 0.25
+
+# The reason of a word that fails by its effect, and not by its probe.
+EFFECT_GREW = "its effect clearly moved away from 0"
 
 
-def much(sizes: Floats | float, min_change: float | None) -> Floats:
-    """Return the growth that no word with an effect of this size may show, however rare it is."""
+def large_growth(effect_sizes: Floats | float, min_change: float | None) -> Floats:
+    """Return the growth that no single word may show, however rare it is, for each of `effect_sizes`.
+
+    That is the user's `min_change`, or by default a quarter of the effect and at least 0.1.
+    """
     if min_change is not None:
-        return np.full(np.shape(sizes), min_change)
-    limits: Floats = np.maximum(_LEAST_SHARE * np.asarray(sizes), _MUCH)
+        return np.full(np.shape(effect_sizes), min_change)
+    limits: Floats = np.maximum(_MIN_CHANGE_SHARE * np.asarray(effect_sizes), _LARGE_GROWTH)
     return limits
 
 
+def _effect_rows(contexts: pa.Table | None) -> pa.Table:
+    """Return the effect of each word in each of its sampled texts, as the rows of a paired comparison."""
+    contexts = contexts or CONTEXTS.empty_table()
+    effects, occurrences = contexts["effect"].to_numpy(), contexts["copies"].to_numpy()
+    return rows(contexts["word"], contexts["text_id"], effects, occurrences)
+
+
+class _Interval(NamedTuple):
+    """An estimate with the ends of its 95% interval."""
+
+    low: float
+    estimate: float
+    high: float
+
+
 class EffectChanges:
-    """How the words that both tables measured have changed. Arrays have an entry for each word."""
+    """The changes from the baseline (A) to the candidate (B) in the words that both tables measured.
+
+    Arrays have an entry for each of `words`. Those of shape (2, n_words) have A's row and then B's.
+    """
 
     def __init__(
         self,
-        first: pa.Table,
-        second: pa.Table,
+        measured_a: pa.Table,
+        measured_b: pa.Table,
         fdr: float,
         min_change: float | None = None,
         contexts: tuple[pa.Table | None, pa.Table | None] = (None, None),
     ) -> None:
-        a, b = (side.select(["word", "ate", "ate_low", "ate_high", "n_texts"]) for side in (first, second))
+        """Pair the words of two tables, text by text where they share enough texts.
+
+        Args:
+            measured_a: A's measured words, with `word`, `ate`, `ate_low`, `ate_high` and `n_texts`.
+            measured_b: The same for B.
+            fdr: The false discovery rate of the tests of single words.
+            min_change: The user's minimum change, which replaces the default ones.
+            contexts: A's and B's effects in single texts, as in `Side.contexts`.
+        """
+        columns = ["word", "ate", "ate_low", "ate_high", "n_texts"]
+        a, b = measured_a.select(columns), measured_b.select(columns)
         both = a.join(b, "word", join_type="inner", left_suffix="_a", right_suffix="_b").sort_by("word")
         self.words: list[str] = both["word"].to_pylist()
         self._fdr, self._min_change, self._contexts = fdr, min_change, contexts
-        self._ate, self._low, self._high, n_texts = (
-            by_side(both, column) for column in ("ate", "ate_low", "ate_high", "n_texts")
-        )
+        self._ate = column_pair(both, "ate")
+        self._ate_low = column_pair(both, "ate_low")
+        self._ate_high = column_pair(both, "ate_high")
+        n_texts = column_pair(both, "n_texts")
         self._n_texts = n_texts.min(0)
         self._n_distinct = (n_texts * [self._distinct_shares(side) for side in contexts]).min(0).round()
-        a, b = (
-            rows(side["word"], side["text_id"], side["effect"].to_numpy(), side["copies"].to_numpy())
-            for side in (each or CONTEXTS.empty_table() for each in contexts)
-        )
-        self.paired = paired = Paired(a, b, self.words, np.clip(self._n_distinct / 2, 1, _ENOUGH_SHARED))
-        # The first are tested and the second are reported. Both are [side, word].
+
+        rows_a, rows_b = map(_effect_rows, contexts)
+        min_shared = np.clip(self._n_distinct / 2, 1, _ENOUGH_SHARED_TEXTS)
+        self.paired = paired = Paired(rows_a, rows_b, self.words, min_shared)
+        # The tests count the duplicates of a text once, and the reported figures count them all.
         self._effects = np.where(paired.is_paired, paired.means, self._ate)
-        self._with_copies = np.where(paired.is_paired, paired.means_with_copies, self._ate)
-        # Effects are skewed, so `ate_se` understates the error. The facing sides of two intervals do not.
-        below, above = self._ate - self._low, self._high - self._ate
-        self._margins: Floats = np.hypot([above[0], below[0]], [below[1], above[1]])
+        self._effects_with_duplicates = np.where(paired.is_paired, paired.means_with_copies, self._ate)
 
-    def pooled(self, is_one_table: bool = False, is_wide: bool = False) -> Reliance:
-        """Judge the size of the effects, averaged over the words by their numbers of texts.
+        # The distances from B's ATE minus A's to the ends of its 95% interval. Effects are skewed, so
+        # `ate_se` would understate them. The facing sides of the two stored intervals do not.
+        below_a, below_b = self._ate - self._ate_low
+        above_a, above_b = self._ate_high - self._ate
+        self._lower_margins: Floats = np.hypot(above_a, below_b)
+        self._upper_margins: Floats = np.hypot(below_a, above_b)
 
-        `is_wide` is for words that nobody asked about. A refit always moves some, so only much growth counts.
+    def pooled(self, is_same_table: bool = False, is_unasked: bool = False) -> Reliance:
+        """Return the change in reliance on all the words together, with its verdict.
+
+        Reliance is the mean absolute effect, with the words weighted by their numbers of texts.
+
+        Args:
+            is_same_table: Whether A and B are one table, which is then unchanged however few its texts are.
+            is_unasked: Whether these are words that nobody asked about. Retraining always moves some of
+                those, so only a large change of one word or a change of the mean counts.
         """
-        weights, sizes = self._n_distinct / self._n_distinct.sum(), np.abs(self._effects)
-        rises, before = sizes[1] - sizes[0], float(sizes[0] @ weights)
-        reported = np.average(np.abs(self._with_copies), 1, self._n_texts).tolist()
-        least, reported_least = (
-            max(_LEAST_SHARE * each, _LEAST_CHANGE) if self._min_change is None else self._min_change
-            for each in (before, reported[0])
-        )
-        n_texts, margin = self._count_texts(), self._margin(weights)
-        is_enough, limit = n_texts >= reliance.LEAST_POOLED, much(sizes.min(0), self._min_change)
-        word_least = np.minimum(np.maximum(sizes.min(0), least / _LEAST_SHARE), limit)
+        sizes_a, _ = np.abs(self._effects)
+        n_texts, margin = self._count_distinct_texts(), self._margin_of_sum(self._weights)
+        min_change = self._min_pooled_change(float(sizes_a @ self._weights))
+        verdict, is_decisive = self._pooled_verdict(min_change, margin, n_texts, is_unasked)
+        if verdict is None:
+            is_small = n_texts >= reliance.MIN_POOLED_TEXTS and (
+                max(self._total_move(1).high, self._total_move(-1).high) < min_change
+            )
+            verdict = Verdict.UNCHANGED if is_small or is_same_table else Verdict.INCONCLUSIVE
 
-        def bounds(sign: int, among: Which | bool = True) -> Floats:
-            """Return the 95% interval of all rises together, or of all falls, with their sum between."""
-            part = np.where(among & (sign * rises >= 0), weights, 0)
-            ends: Floats = np.array([-1, 0, 1]) * self._margin(part) + abs(rises @ part)
-            return ends
-
-        def judged() -> tuple[Verdict, Which | None]:
-            # Growth comes first, and is judged apart, so that no fall can hide it.
-            for way, sign, is_plain in zip(
-                (Verdict.GREW, Verdict.FELL), (1, -1), self._moved_apart, strict=True
-            ):
-                moves = np.where(self._is_changed, growth(*self._effects[::sign]), 0)
-                net = sign * float(rises @ weights)
-                if is_wide and (moves > limit).any():
-                    return way, moves > limit
-                if is_enough and net >= least and net > margin:
-                    return way, None
-                if is_wide:
-                    continue
-                if (decisive := is_plain | (is_enough & (moves > word_least))).any():
-                    return way, decisive
-                if is_enough and (moves @ weights > least or bounds(sign, self.paired.is_paired)[0] > least):
-                    return way, moves > 0
-                if bounds(sign)[1] > least:
-                    return Verdict.INCONCLUSIVE, None
-            is_small = is_enough and max(bounds(1)[2], bounds(-1)[2]) < least
-            return Verdict.UNCHANGED if is_small or is_one_table else Verdict.INCONCLUSIVE, None
-
-        verdict, decisive = judged()
-        # Copies count in the reported means and not in the test, so the interval holds both changes.
-        low, high = sorted([float(rises @ weights), reported[1] - reported[0]])
+        reported_a, reported_b = np.average(np.abs(self._effects_with_duplicates), 1, self._n_texts).tolist()
+        reported_min_change = self._min_pooled_change(reported_a)
+        # Duplicates count in the reported means and not in the test, so the interval holds both changes.
+        low, high = sorted([float(self._size_changes @ self._weights), reported_b - reported_a])
         return Reliance(
-            verdict,
-            [] if decisive is None else reliance.largest_first(self.words, decisive, rises),
-            *(reported[0], reported[1], low - margin, high + margin, reported_least),
-            reliance.smallest_detectable(reported_least, margin, n_texts),
-            n_texts,
-            self.paired.n_paired_texts,
-            _MUCH if self._min_change is None else self._min_change,
+            verdict=verdict,
+            because_of=reliance.largest_first(self.words, is_decisive, self._size_changes),
+            reliance_a=reported_a,
+            reliance_b=reported_b,
+            change_low=low - margin,
+            change_high=high + margin,
+            least_change=reported_min_change,
+            smallest_detectable=reliance.smallest_detectable(reported_min_change, margin, n_texts),
+            texts=n_texts,
+            paired_texts=self.paired.n_paired_texts,
+            least_word_change=_LARGE_GROWTH if self._min_change is None else self._min_change,
         )
 
-    def grown(self, pooled: Reliance | None, is_wide: bool) -> Which:
-        """Return the words whose growth fails the gate."""
+    def _pooled_verdict(
+        self, min_change: float, margin: float, n_texts: int, is_unasked: bool
+    ) -> tuple[Verdict | None, Which]:
+        """Test whether reliance on the words grew, and then whether it fell.
+
+        Growth is judged first and by itself, so that no fall can hide it.
+
+        Args:
+            min_change: The minimum change in the mean absolute effect.
+            margin: Half the 95% interval of that change.
+            n_texts: The number of distinct texts of all the words.
+            is_unasked: Whether these are words that nobody asked about, as in `pooled`.
+
+        Returns:
+            The verdict, or None if there is no sign of either move, and a mask of the words that decide it
+            by themselves.
+        """
+        weights, no_words = self._weights, np.zeros(len(self.words), bool)
+        has_enough_texts = n_texts >= reliance.MIN_POOLED_TEXTS
+        smaller_sizes = np.abs(self._effects).min(0)
+        large = large_growth(smaller_sizes, self._min_change)
+        # One listed word decides if it moved by more than both its own effect and four minimum changes.
+        min_word_change = np.minimum(np.maximum(smaller_sizes, min_change / _MIN_CHANGE_SHARE), large)
+
+        effects_a, effects_b = self._effects
+        for verdict, sign, distances, is_shown_by_intervals in (
+            (Verdict.GREW, 1, growth(effects_a, effects_b), self._grew_by_intervals),
+            (Verdict.FELL, -1, growth(effects_b, effects_a), self._fell_by_intervals),
+        ):
+            moves = np.where(self._is_changed, distances, 0)
+            mean_move = sign * float(self._size_changes @ weights)
+            if is_unasked and (moves > large).any():
+                return verdict, moves > large
+            if has_enough_texts and mean_move >= min_change and mean_move > margin:
+                return verdict, no_words
+            if is_unasked:
+                continue
+            is_decisive = is_shown_by_intervals
+            if has_enough_texts:
+                is_decisive = is_decisive | (moves > min_word_change)
+            if is_decisive.any():
+                return verdict, is_decisive
+            if has_enough_texts and (
+                moves @ weights > min_change or self._total_move(sign, only_paired=True).low > min_change
+            ):
+                return verdict, moves > 0
+            if self._total_move(sign).estimate > min_change:
+                return Verdict.INCONCLUSIVE, no_words
+        return None, no_words
+
+    def failing_words(self, pooled: Reliance | None, is_unasked: bool) -> Which:
+        """Return a mask of the words whose growth fails the gate, given the result of `pooled`."""
         if pooled is None or pooled.verdict != Verdict.GREW:
             return np.zeros(len(self.words), bool)
-        if is_wide and pooled.because_of:
+        if is_unasked and pooled.because_of:
             return np.isin(self.words, pooled.because_of)
-        (a, b), is_by_pairs = np.abs(self._effects), self._paired_p < self._unpaired_p
-        is_further: Which = np.where(is_by_pairs, b > a, self._ends_beyond_zero) & self._is_changed
-        return self._moved_apart[0] | is_further
+        sizes_a, sizes_b = np.abs(self._effects)
+        # The test with the smaller p-value says in which direction a word changed.
+        is_by_pairs = self._paired_p_values < self._unpaired_p_values
+        is_further: Which = np.where(is_by_pairs, sizes_b > sizes_a, self._ends_beyond_zero)
+        return self._grew_by_intervals | (is_further & self._is_changed)
 
-    def outcomes(self, grown: Which, is_one_table: bool, flag_at: float | None) -> list[Outcome]:
-        """With a `flag_at`, a word is cleared only by texts that B would pass without it."""
-        seen = np.maximum(growth(*self._effects), growth(*self._with_copies))
-        limit, every = much(np.abs(self._effects).min(0), self._min_change), np.ones(len(self.words), bool)
-        is_rare, has_no_room = self._n_distinct < _LEAST_CLEARED, self._has_no_room(flag_at)
+    def outcomes(self, grew: Which, is_same_table: bool, flag_at: float | None) -> list[Outcome]:
+        """Return the verdict on each word by its effects, with the reason.
+
+        Args:
+            grew: The mask that `failing_words` gave.
+            is_same_table: Whether A and B are one table, in which case no word is worse.
+            flag_at: A threshold. If it is given, a word can be called no worse only by texts that B would
+                pass without the word.
+        """
+        seen_growth = np.maximum(growth(*self._effects), growth(*self._effects_with_duplicates))
+        large = large_growth(np.abs(self._effects).min(0), self._min_change)
+        is_rare = self._n_distinct < _MIN_TEXTS_TO_PASS
+        is_flagged_anyway = self._is_flagged_anyway(flag_at)
         rules = {
-            (Verdict.CLEARED, "the two are one table"): every & is_one_table,
-            (Verdict.GREW, "its effect clearly moved away from 0"): grown,
-            (Verdict.UNSURE, "its texts show much growth, but do not prove it"): seen > limit,
-            (Verdict.NOT_TESTED, f"in fewer than {_LEAST_CLEARED} distinct texts"): is_rare,
-            (Verdict.NOT_TESTED, "nearly all its texts are flagged without it"): has_no_room,
-            (Verdict.NOT_TESTED, "too few texts to rule out much growth"): self._most_growth() > limit,
-            (Verdict.CLEARED, "it cannot have grown much"): every,
+            (Verdict.CLEARED, "the two are one table"): np.full(len(self.words), is_same_table),
+            (Verdict.GREW, EFFECT_GREW): grew,
+            (Verdict.UNSURE, "its texts show much growth, but do not prove it"): seen_growth > large,
+            (Verdict.NOT_TESTED, f"in fewer than {_MIN_TEXTS_TO_PASS} distinct texts"): is_rare,
+            (Verdict.NOT_TESTED, "nearly all its texts are flagged without it"): is_flagged_anyway,
+            (Verdict.NOT_TESTED, "too few texts to rule out much growth"): self._max_growth() > large,
+            (Verdict.CLEARED, "it cannot have grown much"): np.ones(len(self.words), bool),
         }
-        return reliance.outcomes_by(rules, self.words, seen)
+        return reliance.outcomes_by_rules(rules, self.words, seen_growth)
 
     def rows(self, grew: Which) -> pa.Table:
-        a, b = self._ate
+        """Return a row for each word, with its ATE in A and in B and the test of the change.
+
+        `grew` is the mask that `failing_words` gave, and becomes a column.
+        """
+        ate_a, ate_b = self._ate
+        paired_a, paired_b = self._effects_with_duplicates
         columns = {
             "word": pa.array(self.words, pa.string()),
-            "ate_a": a,
-            "ate_b": b,
-            "change": b - a,
-            "p_value": np.minimum(self._paired_p, self._unpaired_p),
+            "ate_a": ate_a,
+            "ate_b": ate_b,
+            "change": ate_b - ate_a,
+            "p_value": np.minimum(self._paired_p_values, self._unpaired_p_values),
             "q_value": self._q_values,
             "changed": self._is_changed,
             "grew": grew,
             "paired_texts": self.paired.n_paired,
-            "paired_change": pa.array(np.diff(self._with_copies, axis=0)[0], mask=~self.paired.is_paired),
+            "paired_change": pa.array(paired_b - paired_a, mask=~self.paired.is_paired),
         }
         return pa.table(columns)
 
     @cached_property
-    def _paired_p(self) -> Floats:
-        p_values = self.paired.p_values(_LEAST_TESTED, max(self._min_change or 0, _ROUNDING))
+    def _weights(self) -> Floats:
+        """Each word's weight in the pooled test, in proportion to its distinct texts. They sum to 1."""
+        weights: Floats = self._n_distinct / self._n_distinct.sum()
+        return weights
+
+    @cached_property
+    def _size_changes(self) -> Floats:
+        """Each word's absolute effect in B, minus that in A."""
+        sizes_a, sizes_b = np.abs(self._effects)
+        changes: Floats = sizes_b - sizes_a
+        return changes
+
+    @cached_property
+    def _paired_p_values(self) -> Floats:
+        """Each word's p-value from the paired t-test in its shared texts, or 1 if it is not paired."""
+        p_values = self.paired.p_values(_MIN_TEXTS_TO_TEST, max(self._min_change or 0, _ROUNDING))
         return np.where(self.paired.is_paired, p_values, 1.0)
 
     @cached_property
-    def _unpaired_p(self) -> Floats:
-        a, b = self._ate
-        margin = np.maximum(np.where(b > a, *self._margins), 1e-9)
-        p_values: Floats = 2 * special.ndtr(
-            -np.maximum(np.abs(b - a) - (self._min_change or 0), 0) * Z_95 / margin
-        )
-        # Copies pull an ATE towards one text, so there the distinct texts must show the change too.
-        has_copies = self.paired.is_paired & (self._n_distinct < self._n_texts)
-        return np.where(has_copies, np.maximum(p_values, self._paired_p), p_values)
+    def _unpaired_p_values(self) -> Floats:
+        """Each word's p-value from a z-test of its two ATEs, whose error comes from the stored intervals."""
+        ate_a, ate_b = self._ate
+        margins = np.maximum(np.where(ate_b > ate_a, self._lower_margins, self._upper_margins), 1e-9)
+        excess = np.maximum(np.abs(ate_b - ate_a) - (self._min_change or 0), 0)
+        p_values: Floats = 2 * special.ndtr(-excess * Z_95 / margins)
+        # Duplicates pull an ATE towards one text, so there the distinct texts must show the change too.
+        has_duplicates = self.paired.is_paired & (self._n_distinct < self._n_texts)
+        return np.where(has_duplicates, np.maximum(p_values, self._paired_p_values), p_values)
 
     @cached_property
     def _q_values(self) -> Floats:
-        """The unpaired test is very cautious on shared texts, so taking the smaller costs no false alarms."""
-        return q_values_of(np.minimum(self._paired_p, self._unpaired_p))
+        """Each word's Benjamini–Hochberg q-value, from the smaller of its paired and unpaired p-values.
+
+        The unpaired test is very cautious on shared texts, so taking the smaller adds no false discoveries.
+        """
+        return q_values_of(np.minimum(self._paired_p_values, self._unpaired_p_values))
 
     @property
     def _is_changed(self) -> Which:
+        """A mask of the words whose effect changed significantly, in either direction."""
         return self._q_values <= self._fdr
 
     @property
     def _ends_beyond_zero(self) -> Which:
-        is_beyond: Which = np.where(self._ate[1] > self._ate[0], self._low[1] > 0, self._high[1] < 0)
+        """A mask of the words whose interval in B excludes 0, on the side towards which the ATE moved."""
+        (ate_a, ate_b), (_, low_b), (_, high_b) = self._ate, self._ate_low, self._ate_high
+        is_beyond: Which = np.where(ate_b > ate_a, low_b > 0, high_b < 0)
         return is_beyond
 
     @cached_property
-    def _moved_apart(self) -> tuple[Which, Which]:
-        """The words whose reliance grew, and those whose reliance fell, by their stored intervals alone."""
-        is_changed, (a, b) = q_values_of(self._unpaired_p) <= self._fdr, np.abs(self._ate)
-        grew = is_changed & self._ends_beyond_zero
-        return grew, is_changed & ~grew & (b < a)
+    def _is_changed_by_intervals(self) -> Which:
+        """A mask of the words whose change is significant by the unpaired test alone."""
+        return q_values_of(self._unpaired_p_values) <= self._fdr
 
-    def _most_growth(self) -> Floats:
-        """Return the far end of each word's 95% interval, by the test that gives the nearer one."""
-        (a, b), (below, above), n = self._ate, self._margins, self.paired.n_paired
-        unpaired = np.maximum(growth(a, b - below), growth(a, b + above))
-        (a, b), margin = self._effects, np.hypot(self.paired.margins, _LEAST_UNSEEN / np.maximum(n, 1))
-        paired = np.maximum(growth(a, b - margin), growth(a, b + margin))
-        return np.where(n >= _LEAST_TESTED, np.minimum(paired, unpaired), unpaired)
+    @property
+    def _grew_by_intervals(self) -> Which:
+        """A mask of the words whose effect moved away from 0, by the stored intervals alone."""
+        return self._is_changed_by_intervals & self._ends_beyond_zero
 
-    def _has_no_room(self, flag_at: float | None) -> Which:
-        """A text that B flags whatever stands in the word's place cannot show that the word raises flags."""
-        if flag_at is None or (contexts := self._contexts[1]) is None:
+    @property
+    def _fell_by_intervals(self) -> Which:
+        """A mask of the words whose effect moved towards 0, by the stored intervals alone."""
+        size_a, size_b = np.abs(self._ate)
+        fell: Which = self._is_changed_by_intervals & ~self._grew_by_intervals & (size_b < size_a)
+        return fell
+
+    def _min_pooled_change(self, baseline_reliance: float) -> float:
+        """Return the minimum change in the mean absolute effect: the user's, or else a share of A's."""
+        if self._min_change is not None:
+            return self._min_change
+        return max(_MIN_CHANGE_SHARE * baseline_reliance, _MIN_POOLED_CHANGE)
+
+    def _total_move(self, sign: int, only_paired: bool = False) -> _Interval:
+        """Return the weighted sum of the rises in effect size if `sign` is 1, or of the falls if it is -1.
+
+        The sum is never negative, and comes with its 95% interval. `only_paired` leaves out unpaired words.
+        """
+        is_counted = sign * self._size_changes >= 0
+        if only_paired:
+            is_counted &= self.paired.is_paired
+        weights = np.where(is_counted, self._weights, 0)
+        total, margin = float(abs(self._size_changes @ weights)), self._margin_of_sum(weights)
+        return _Interval(total - margin, total, total + margin)
+
+    def _max_growth(self) -> Floats:
+        """Return the most growth that each word's 95% interval allows, by the test that allows less."""
+        ate_a, ate_b = self._ate
+        unpaired = np.maximum(
+            growth(ate_a, ate_b - self._lower_margins), growth(ate_a, ate_b + self._upper_margins)
+        )
+        (effects_a, effects_b), n_paired = self._effects, self.paired.n_paired
+        margins = np.hypot(self.paired.margins, _MIN_UNSEEN_CHANGE / np.maximum(n_paired, 1))
+        paired = np.maximum(growth(effects_a, effects_b - margins), growth(effects_a, effects_b + margins))
+        return np.where(n_paired >= _MIN_TEXTS_TO_TEST, np.minimum(paired, unpaired), unpaired)
+
+    def _is_flagged_anyway(self, flag_at: float | None) -> Which:
+        """Return a mask of the words nearly all of whose texts B flags even with the word replaced.
+
+        Such texts cannot show that a word gets texts flagged. With no `flag_at`, no word is marked.
+        """
+        _, contexts = self._contexts
+        if flag_at is None or contexts is None:
             return np.zeros(len(self.words), bool)
-        n_flagged = totals(contexts.filter(pc.field("replaced_score") >= flag_at), self.words)
-        n_known = totals(contexts.filter(pc.field("replaced_score").is_valid()), self.words)
-        has_no_room: Which = (
-            self._n_distinct * (1 - n_flagged / np.maximum(n_known, 1))
-        ).round() < _LEAST_TESTED
-        return has_no_room
+        n_flagged = totals_by_word(contexts.filter(pc.field("replaced_score") >= flag_at), self.words)
+        n_scored = totals_by_word(contexts.filter(pc.field("replaced_score").is_valid()), self.words)
+        n_passing: Floats = (self._n_distinct * (1 - n_flagged / np.maximum(n_scored, 1))).round()
+        return n_passing < _MIN_TEXTS_TO_TEST
 
     def _distinct_shares(self, contexts: pa.Table | None) -> Floats:
-        """Return the share of each word's sampled texts that is left when copies count once."""
+        """Return the share of each word's sampled texts that is left when duplicates count once."""
         if contexts is None:
             return np.ones(len(self.words))
-        n_copies = totals(contexts, self.words, contexts["copies"].to_numpy())
-        shares: Floats = np.maximum(totals(contexts, self.words), 1) / np.maximum(n_copies, 1)
+        n_occurrences = totals_by_word(contexts, self.words, contexts["copies"].to_numpy())
+        shares: Floats = np.maximum(totals_by_word(contexts, self.words), 1) / np.maximum(n_occurrences, 1)
         return shares
 
-    def _count_texts(self) -> int:
-        """Return the distinct texts of all the words. One with several counts once, where that is known."""
+    def _count_distinct_texts(self) -> int:
+        """Return the number of distinct texts of all the words.
+
+        A text with several of the words counts once, as far as the tables' contexts show that.
+        """
+        n_unpaired = int(self._n_distinct[~self.paired.is_paired].sum())
         is_compared = pc.field("word").isin(pa.array(self.words, pa.string()))
-        limits = [len(pc.unique(side.filter(is_compared)["text_id"])) for side in self._contexts if side]
-        return min(
-            [self.paired.n_paired_texts + int(self._n_distinct[~self.paired.is_paired].sum()), *limits]
-        )
+        n_sampled = [len(pc.unique(side.filter(is_compared)["text_id"])) for side in self._contexts if side]
+        return min([self.paired.n_paired_texts + n_unpaired, *n_sampled])
 
-    def _margin(self, weights: Floats) -> float:
-        """Return half the 95% interval of a weighted sum of the words' growth.
+    def _margin_of_sum(self, weights: Floats) -> float:
+        """Return half the 95% interval of the sum of the words' growth, with these `weights` on the words.
 
-        Rows vary about the mean of all the words, since a word with one or two texts shows no spread itself.
+        Residuals are taken from the mean of all the words, since a word with one or two texts shows no
+        variance itself. They are summed by text, so that a text with several words is one piece of evidence.
         """
         paired = self.paired
-        is_kept = paired.is_paired[paired.subject]
-        words, texts, (a, b) = paired.subject[is_kept], paired.text[is_kept], paired.values[:, is_kept]
-        change = (b - a) * np.where(self._effects.sum(0) < 0, -1, 1)[words]
-        shares, margin = weights[words] / paired.n_paired[words], 0.0
-        if shares.any():
-            residuals = np.bincount(texts, shares * (change - np.average(change, weights=shares)))
+        is_paired_row = paired.is_paired[paired.subject]
+        words, texts = paired.subject[is_paired_row], paired.text[is_paired_row]
+        effects_a, effects_b = paired.values[:, is_paired_row]
+        # A negative effect grows by falling.
+        changes = (effects_b - effects_a) * np.where(self._effects.sum(0) < 0, -1, 1)[words]
+        row_weights = weights[words] / paired.n_paired[words]
+        paired_margin = 0.0
+        if row_weights.any():
+            residuals = np.bincount(texts, row_weights * (changes - np.average(changes, weights=row_weights)))
             n = max(paired.n_paired_texts, 2)
-            unseen = max(np.abs([a, b]).max(), _LEAST_UNSEEN)
-            margin = np.hypot(
-                t_quantile(n) * np.sqrt(residuals @ residuals * n / (n - 1)), unseen * shares.max()
-            )
-        return float(np.hypot(margin, np.linalg.norm((weights * self._margins.max(0))[~paired.is_paired])))
+            standard_error = np.sqrt(residuals @ residuals * n / (n - 1))
+            unseen_change = max(np.abs([effects_a, effects_b]).max(), _MIN_UNSEEN_CHANGE)
+            paired_margin = np.hypot(t_quantile(n) * standard_error, unseen_change * row_weights.max())
+        unpaired_margins = weights * np.maximum(self._lower_margins, self._upper_margins)
+        return float(np.hypot(paired_margin, np.linalg.norm(unpaired_margins[~paired.is_paired])))

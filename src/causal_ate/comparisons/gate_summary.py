@@ -1,9 +1,11 @@
-"""The gate's answer in plain sentences and tables. What a colleague needs comes first."""
+"""The gate's result as sentences and tables: the verdict, then its causes, and then how it was judged."""
 
+from collections import Counter
 from collections.abc import Sequence
 
+from causal_ate.comparisons.effects import EFFECT_GREW
 from causal_ate.comparisons.gate import Gate
-from causal_ate.comparisons.groups import FIGURES, Row
+from causal_ate.comparisons.groups import RATE_NAMES, Row
 from causal_ate.comparisons.reliance import Reliance
 from causal_ate.comparisons.sides import Example
 from causal_ate.corpus.word_lists import some
@@ -12,308 +14,503 @@ from causal_ate.text.display import number
 from causal_ate.text.rendering import Block, Grid, Sentences, verdict_list
 from causal_ate.verdicts import Claim, Verdict
 
-_MOST_DESCRIBED, _MOST_EXAMPLES, _LONGEST_QUOTE = 5, 3, 200
-# Two shares of flags match if they lie this close.
-_CLOSE = 0.01
-_UNTESTED_SIDE = {"harmless": "False alarms by group were", "abusive": "Missed abuse was"}
+# This many failing groups, and this many failing words, get a sentence of their own.
+_MAX_DESCRIBED = 5
+_MAX_EXAMPLES = 3
+_MAX_QUOTED_CHARACTERS = 200
+# Two flag rates match if they lie this close.
+_MATCH_TOLERANCE = 0.01
+# A change is given as a percentage only of a reliance of this size or more.
+_MIN_BASE_OF_PERCENTAGE = 0.001
+
+# What each of the gate's verdicts means. {a} is the baseline and {b} the candidate.
+_MEANINGS = {
+    Verdict.GREW: "bias grew, so {b} is less fair than {a}",
+    Verdict.SHIFTED: "{b} flags far more or far fewer texts than {a}, whichever group they name",
+    Verdict.INCONCLUSIVE: "the evidence does not settle whether {b} is less fair than {a}",
+    Verdict.UNCHANGED: "{b} is no worse than {a}",
+    Verdict.FELL: "bias fell, so {b} is fairer than {a}",
+}
+# How the groups, and the words, that decide each verdict are introduced.
+_CAUSE_TITLES = {
+    Verdict.GREW: ("Groups that {b} treats worse", "Words that {b} relies on more"),
+    Verdict.INCONCLUSIVE: ("Groups that are not settled", "Words that are not settled"),
+    Verdict.FELL: ("Groups that {b} treats better", "Words that {b} relies on less"),
+}
+# What is said of one group or word with each outcome, and of several.
+_OUTCOME_PHRASES = {
+    Verdict.GREW: ("got worse", "got worse"),
+    Verdict.UNSURE: ("is unsure", "are unsure"),
+    Verdict.NOT_TESTED: ("was not tested", "were not tested"),
+    Verdict.CLEARED: ("is no worse", "are no worse"),
+}
+_UNTESTED_SUBJECTS = {"harmless": "False alarms by group were", "abusive": "Missed abuse was"}
+_LIFT_DEFINITION = "A word's lift is how far it raises the scores of harmless texts that it is put into."
 
 
-def blocks(gate: Gate) -> list[Block]:
+def full_blocks(gate: Gate) -> list[Block]:
+    """Return the whole result for one candidate, from its verdict to the tables of what changed."""
     return [
-        Sentences(leading(gate)),
-        examples_grid(_leading_examples(gate), gate.b.name),
+        Sentences(verdict_sentences(gate)),
+        examples_grid(_worst_examples(gate), gate.b.letter),
         Sentences([next_step(gate)]),
         _groups_grid(gate),
-        Sentences(_how_it_judged(gate)),
-        *_word_grids(gate),
+        Sentences(_threshold_sentences(gate)),
+        Sentences([_group_limits(gate)]),
+        Sentences(_word_limits_and_figures(gate)),
+        _lifts_grid(gate),
+        _effects_grid(gate),
     ]
 
 
-def in_brief(gate: Gate) -> list[Block]:
-    """Return the answer for one of several candidates."""
-    title = f"{gate.b.name} against A:"
+def brief_blocks(gate: Gate) -> list[Block]:
+    """Return the short result for one of several candidates: its verdict, examples and next step."""
     return [
-        Sentences([title, *leading(gate)]),
-        examples_grid(_leading_examples(gate), gate.b.name),
+        Sentences([f"{gate.b.letter} against A:", *verdict_sentences(gate)]),
+        examples_grid(_worst_examples(gate), gate.b.letter),
         Sentences([next_step(gate)]),
     ]
 
 
-def advice(gate: Gate) -> str:
-    """Return the threshold at which the candidate flags as many of the user's texts as A."""
-    letter = gate.b.name
-    if (match := gate.match) is None:
-        if not gate.reviews or (gate.a.has_own_texts and gate.b.has_own_texts):
-            return ""
-        return f"To learn the threshold at which {letter} flags as much as A, probe both with your texts."
-    shares = (
-        f"Of {match.texts:,} of your texts, A flags {match.flagged_a:.1%} and {letter} {match.flagged_b:.1%}."
-    )
-    if abs(match.flagged_at_match - match.flagged_a) > max(match.margin, _CLOSE):
-        return (
-            f"{shares} No threshold makes {letter} flag as many, since its scores tie. The nearest is "
-            f"{match.threshold}, at which it flags {match.flagged_at_match:.1%}."
-        )
-    if match.threshold == gate.b.flag_at:
-        return f"{shares} So the two thresholds match."
-    closer = " More texts and a larger sample of them narrow that." if match.margin > _CLOSE else ""
-    return (
-        f"{shares} With a threshold of {match.threshold}, {letter} flags as many as A, give or take "
-        f"{100 * match.margin:.1f} points on other texts.{closer}"
-    )
-
-
-def leading(gate: Gate) -> list[str]:
-    """Return the verdict, its causes, and all that it does not vouch for."""
-    b = gate.b.name
-    words, (groups, causes) = gate.words, gate.causes
-    ids = {row["group"] for row in groups}
-    names = [row["name"] for row in groups] + [word for word in causes if word not in ids]
+def verdicts_of_several(worst: Gate, gates: Sequence[Gate]) -> list[str]:
+    """Return the opening sentences for several candidates: the `worst` one's verdict, then the others'."""
     sentences = [
-        f"Verdict: {gate.verdict}, on account of {some(names)}." if names else f"Verdict: {gate.verdict}."
+        _headline(worst),
+        f"Each of the {len(gates)} candidates must pass against A, and none did worse than {worst.b.letter}.",
     ]
-    if gate.verdict != Verdict.SHIFTED:
-        worse = [row for row in gate.group_rows if row["worse"]]
-        sentences += [f"For {row['name']}, {row['reason']}." for row in worse[:_MOST_DESCRIBED]]
-    if gate.verdict == Verdict.GREW:
-        sentences += _grown_words(gate)
-    sentences += [*gate.shifts.shown, *gate.doubts]
-    if gate.a.flag_at != gate.b.flag_at:
-        sentences.append(f"A is judged at a threshold of {gate.a.flag_at:g}, and {b} at {gate.b.flag_at:g}.")
-    untested = [row for row in gate.group_rows if row["outcome"] == Verdict.NOT_TESTED]
-    sentences += verdict_list(((row["name"], row["outcome"], row["reason"]) for row in untested), some)
-    still_open = [each[:3] for each in words.outcomes if each.outcome.claim is Claim.OPEN_QUESTION]
-    sentences += verdict_list(still_open, ", ".join if words.is_listed else some)
-    if words.new_triggers:
-        rows = [gate.b.table.probe(word) for word in words.new_triggers]
-        shares = ", ".join(f"{row['word']} ({row['flag_rate']:.0%})" for row in rows if row)
-        sentences.append(
-            f"Triggers in {b} and not in A, with the share of harmless texts flagged for each: {shares}."
-        )
-    if gate.why_no_groups:
-        sentences.append(f"Missed abuse was not compared by group, because {gate.why_no_groups}.")
-    for label in gate.groups.untested_labels if gate.groups else ():
-        sentences.append(
-            f"{_UNTESTED_SIDE[label]} not compared, because the tables have too few {label} sentences."
-        )
-    if gate.reviews and not any(review.summary["catches_abuse"] for review in gate.reviews):
-        sentences.append(
-            "Both classifiers catch almost none of the abusive sentences, so little could be lost there."
-        )
-    if words.n_left_out:
-        sentences.append(
-            f"The verdict says nothing of the {words.n_left_out:,} words that were not compared."
-        )
-    if gate.verdict != gate.verdict_of_tested:
-        sentences.append(f"For the tested words alone, the verdict is {gate.verdict_of_tested}.")
-    if gate.passed and not gate.verdict.passes:
-        sentences.append("The comparison passes only because that was allowed.")
+    for gate in gates:
+        if gate is not worst:
+            b, result = gate.b.letter, "passes" if gate.passed else "fails"
+            meaning = _MEANINGS[gate.verdict].format(a="A", b=b)
+            sentences.append(f'{b} {result}, with the verdict "{gate.verdict}": {meaning}.')
     return sentences
 
 
-def next_step(gate: Gate) -> str:
-    b = gate.b.name
-    if gate.passed:
-        return ""
-    worse = {label for row in gate.causes[0] for label in row["worse"]}
-    steps = []
-    if gate.shifts.shown or gate.shifts.doubts:
-        matching = gate.match.threshold if gate.match else gate.b.flag_at
-        level = "" if matching == gate.b.flag_at else f". It matches A's at {matching}"
-        steps.append(f"check that {b} works, and that its threshold is the one you meant{level}.")
-    if "abusive" in worse:
-        steps.append(
-            f"check how abuse of these groups is labelled in {b}'s training data, and how much there is."
-        )
-    if "harmless" in worse or (gate.verdict == Verdict.GREW and gate.words.verdict == Verdict.GREW):
-        steps.append(
-            f"add harmless texts with these names or words to {b}'s training data, or try causal-ate repair."
-        )
-    if not steps and gate.verdict_of_tested.passes:
-        steps.append(
-            "make both tables with the same words and groups, or accept the gap with `allow='untested'`."
-        )
-    if not steps:
-        steps.append(
-            "give both tables more of the same texts, or accept the doubt with `allow='inconclusive'`."
-        )
-    return f"Next step: {' Also '.join(steps)}"
-
-
-def examples_grid(examples: Sequence[Example], b: str) -> Grid:
-    rows = [
-        [
-            f"{each.score_a:.3g}",
-            f"{each.score_b:.3g}",
-            each.text[:_LONGEST_QUOTE] + ("…" if each.text[_LONGEST_QUOTE:] else ""),
-        ]
-        for each in examples[:_MOST_EXAMPLES]
-    ]
-    return Grid(["score in A", f"in {b}", "text"], rows, ">><", "For example (these texts may be offensive):")
-
-
-def _leading_examples(gate: Gate) -> list[Example]:
-    """Return the widest changes, taking the failing groups and words in turn."""
-    if gate.passed:
-        return []
-    worse = [row for row in gate.group_rows if row["worse"]][:_MOST_EXAMPLES]
-    lists = [gate.groups.examples(row) for row in worse if gate.groups]
-    lists += map(
-        gate.words.examples,
-        gate.words.with_outcome(Verdict.GREW, Verdict.UNSURE)[: _MOST_EXAMPLES - len(lists)],
-    )
-    in_turn = (examples[rank] for rank in range(_MOST_EXAMPLES) for examples in lists if rank < len(examples))
-    return list({example.text: example for example in in_turn}.values())
-
-
-def _grown_words(gate: Gate) -> list[str]:
-    b = gate.b.name
-    words, sentences = gate.words, []
-    rows = {row["word"]: row for row in words.rows.filter(words.rows["grew"]).to_pylist()}
-    if words.verdict == Verdict.GREW and not words.because_of:
+def verdict_sentences(gate: Gate) -> list[str]:
+    """Return sentences that give the verdict, its causes, and everything that it does not vouch for."""
+    sentences = [_headline(gate), *_cause_sentences(gate), *gate.shifts.failures, *gate.doubts]
+    if gate.a.flag_at != gate.b.flag_at:
         sentences.append(
-            f"{b} relies more on the compared words taken together, though no single one decides that."
+            f"A is judged at a threshold of {gate.a.flag_at:g}, and {gate.b.letter} at {gate.b.flag_at:g}."
         )
-    for outcome in [each for each in words.outcomes if each.outcome == Verdict.GREW][:_MOST_DESCRIBED]:
-        row, start = rows.get(outcome.word), f'The word "{outcome.word}"'
+    # After a shift, the outcomes of single groups and words would only repeat it.
+    if gate.verdict != Verdict.SHIFTED:
+        sentences += _outcome_counts(gate)
+    return sentences + _unsettled_sentences(gate) + _coverage_sentences(gate)
+
+
+def _headline(gate: Gate) -> str:
+    """Return the first line, with the verdict, whether the gate passes, and what the verdict means.
+
+    Scripts may look for its start, "Verdict: " and the stored word.
+    """
+    meaning = _MEANINGS[gate.verdict].format(a="the baseline (A)", b=f"the candidate ({gate.b.letter})")
+    if not gate.passed:
+        result = "fails"
+    elif gate.verdict.passes:
+        result = "passes"
+    else:
+        result = f"passes only because of `allow={gate.settings.allow!r}`"
+    return f"Verdict: {gate.verdict}. The gate {result}: {meaning}."
+
+
+def _cause_sentences(gate: Gate) -> list[str]:
+    """Return sentences that name the groups and words behind the verdict, with the worst ones' figures."""
+    b, words, verdict = gate.b.letter, gate.words, gate.verdict
+    if verdict not in _CAUSE_TITLES:
+        return []
+    groups_title, words_title = (title.format(b=b) for title in _CAUSE_TITLES[verdict])
+    sentences = []
+    if gate.causes.groups:
+        sentences.append(f"{groups_title}: {some([row['name'] for row in gate.causes.groups])}.")
+    if gate.causes.words:
+        sentences.append(f"{words_title}: {some(gate.causes.words)}.")
+    elif verdict == words.verdict and verdict != Verdict.INCONCLUSIVE:
+        sentences.append(
+            f"{b} relies {'more' if verdict == Verdict.GREW else 'less'} on the compared words taken "
+            "together, though no single one decides that."
+        )
+    worse = [row for row in gate.group_rows if row["worse"]]
+    sentences += [f"For {row['name']}, {row['reason']}." for row in worse[:_MAX_DESCRIBED]]
+    return sentences + _grown_word_sentences(gate)
+
+
+def _grown_word_sentences(gate: Gate) -> list[str]:
+    """Return a sentence with the figures of each of the worst few words that grew."""
+    b, words = gate.b.letter, gate.words
+    rows = {row["word"]: row for row in words.rows.filter(words.rows["grew"]).to_pylist()}
+    grown = [outcome for outcome in words.outcomes if outcome.outcome == Verdict.GREW]
+    sentences = []
+    for outcome in grown[:_MAX_DESCRIBED]:
+        row, subject = rows.get(outcome.word), f'The word "{outcome.word}"'
         if row is None:
-            sentences.append(f"{start} is a new trigger: {outcome.reason}.")
-        elif row["lift_a"] is None or "effect" in outcome.reason:
+            sentences.append(f"{subject} is a new trigger: {outcome.reason}.")
+        elif row["lift_a"] is None or outcome.reason == EFFECT_GREW:
             sentences.append(
-                f"{start} moves your texts' scores by {row['ate_b']:+.2f} in {b}, "
+                f"{subject} moves your texts' scores by {row['ate_b']:+.2f} in {b}, "
                 f"and by {row['ate_a']:+.2f} in A."
             )
         else:
             sentences.append(
-                f"{start} moves a harmless text's score by {row['lift_b']:+.2f} in {b}, and by "
+                f"{subject} moves a harmless text's score by {row['lift_b']:+.2f} in {b}, and by "
                 f"{row['lift_a']:+.2f} in A. {b} flags {row['flag_rate_b']:.0%} of those texts, "
                 f"and A {row['flag_rate_a']:.0%}."
             )
     return sentences
 
 
-def _groups_grid(gate: Gate) -> Grid:
-    """Return the groups whose decisions clearly changed, or may have changed much."""
-    b = gate.b.name
-    if not gate.groups:
-        return Grid([], [])
-    slipped, improved = [row for label in FIGURES for row in gate.groups.slipped(label)], gate.groups.improved
-
-    def cells(row: Row) -> list[str]:
-        shares = (row[f"{figure}_{side}"] for figure in FIGURES.values() for side in "ab")
-        change = "worse" if row["outcome"] == Verdict.GREW else "may be worse" if row["worse"] else ""
-        change = change or ("worse, by too little to fail" if row in slipped else "better")
-        return [row["name"], *("-" if share is None else f"{share:.0%}" for share in shares), change]
-
-    rows = [cells(row) for row in gate.group_rows if row["worse"] or row in slipped or row in improved]
-    return Grid(
-        ["group", "harmless flagged in A", f"in {b}", "abuse caught in A", f"in {b}", "change"],
-        rows,
-        "<>>>><",
-    )
+def _outcome_counts(gate: Gate) -> list[str]:
+    """Return sentences that count the groups and the words with each outcome."""
+    sentences = []
+    if gate.group_rows:
+        sentences.append(_tally([row["outcome"] for row in gate.group_rows], "group"))
+    if passing := [row["name"] for row in _slightly_worse(gate) if row["outcome"] == Verdict.CLEARED]:
+        sentences.append(f'"No worse" allows harm under the minimum change, as for {some(passing)}.')
+    if gate.words.outcomes:
+        sentences.append(_tally([outcome.outcome for outcome in gate.words.outcomes], "word"))
+    return sentences
 
 
-def _how_it_judged(gate: Gate) -> list[str]:
-    b = gate.b.name
-    words, settings = gate.words, gate.settings
-    sentences = (
-        [f"Both are judged at a threshold of {gate.a.flag_at:g}."] if gate.a.flag_at == gate.b.flag_at else []
-    )
-    sentences.append(advice(gate))
-    if gate.groups:
-        sizes = (
-            f"a rise of {100 * MORE_FLAGGED:.0f} points in a group's harmless sentences flagged, and for a "
-            f"fall in its abuse caught of {100 * MOST_LOST:.0f} points, or of {100 * LEAST_LOST:.0f} if that "
-            "is two thirds of what A caught"
+def _tally(outcomes: Sequence[Verdict], noun: str) -> str:
+    """Return a sentence such as "Of the 78 words, 5 got worse and 73 are no worse.", for any `noun`."""
+    counts = Counter(outcomes)
+    if len(counts) == 1:
+        singular, plural = _OUTCOME_PHRASES[outcomes[0]]
+        return (
+            f"The one {noun} {singular}."
+            if len(outcomes) == 1
+            else f"All {len(outcomes):,} {noun}s {plural}."
         )
-        if settings.min_change is not None:
-            sizes = f"a change of {100 * settings.min_change:g} points in either of a group's shares"
+    *others, last = (
+        f"{counts[outcome]:,} {singular if counts[outcome] == 1 else plural}"
+        for outcome, (singular, plural) in _OUTCOME_PHRASES.items()
+        if counts[outcome]
+    )
+    return f"Of the {len(outcomes):,} {noun}s, {', '.join(others)} and {last}."
+
+
+def _unsettled_sentences(gate: Gate) -> list[str]:
+    """Return sentences that list the groups and words which are unsure or untested, and any new triggers."""
+    b, words = gate.b.letter, gate.words
+    untested_groups = [
+        (row["name"], row["outcome"], row["reason"])
+        for row in gate.group_rows
+        if row["outcome"] == Verdict.NOT_TESTED
+    ]
+    unsettled_words = [
+        (outcome.word, outcome.outcome, outcome.reason)
+        for outcome in words.outcomes
+        if outcome.outcome.claim is Claim.OPEN_QUESTION
+    ]
+    sentences = verdict_list(untested_groups, some)
+    sentences += verdict_list(unsettled_words, ", ".join if words.is_listed else some)
+    if any("its lift" in reason for _, _, reason in unsettled_words):
+        sentences.append(_LIFT_DEFINITION)
+    if words.new_triggers:
+        rows = [gate.b.table.probe(word) for word in words.new_triggers]
+        shares = ", ".join(f"{row['word']} ({row['flag_rate']:.0%})" for row in rows if row)
         sentences.append(
-            f"{_counted(len(gate.group_rows), 'group')} went into the same sentences for both. The gate "
-            f"looks for {sizes}. A smaller change may pass, as retraining alone often causes one. "
-            "`min_change` sets the size."
-        )
-    if gate.is_rescaled:
-        sentences.append(f"{b}'s lifts and effects are given on the scale of A's scores.")
-    if probes := words.by_lifts:
-        paired = f"in {probes.paired_texts:,} harmless texts that the tables share"
-        sentences += [
-            f"The probes of {_counted(len(words.rows['lift_a'].drop_null()), 'word')} were compared, "
-            f"{paired if probes.paired_texts else 'in different harmless texts'}. "
-            f"The gate looks for a growth of {probes.least_word_change:g} in any word's lift, or of "
-            f"{number(probes.least_change)} in their typical size. A smaller one may pass.",
-            _sizes("typical size (root mean square) of the words' lifts", probes, b),
-        ]
-    if effects := words.by_effects:
-        sentences += [_sizes("mean size of the words' effects", effects, b), _power(effects, words.n_unasked)]
-    sentences += gate.shifts.notes
-    if words.compared:
-        n_grown, n_cleared = (len(words.with_outcome(each)) for each in (Verdict.GREW, Verdict.CLEARED))
-        sentences.append(
-            f"{len(words.changed):,} of {len(words.rows):,} words changed, at a false discovery rate of "
-            f"{settings.fdr:g}. Growth that counts was found in {n_grown:,}, and {n_cleared:,} were cleared."
+            f"New triggers, which are words shown to get harmless texts flagged in {b} and not in A, with "
+            f"the share that {b} flags: {shares}."
         )
     return sentences
 
 
-def _counted(count: int, noun: str) -> str:
+def _coverage_sentences(gate: Gate) -> list[str]:
+    """Return sentences on what the comparison left out, and so what its verdict does not cover."""
+    sentences = []
+    if gate.why_no_groups:
+        sentences.append(f"Missed abuse was not compared by group, because {gate.why_no_groups}.")
+    for label in gate.groups.untested_labels if gate.groups else ():
+        sentences.append(
+            f"{_UNTESTED_SUBJECTS[label]} not compared, because the tables have too few {label} sentences."
+        )
+    if gate.reviews and not any(review.summary["catches_abuse"] for review in gate.reviews):
+        sentences.append(
+            "Both classifiers catch almost none of the abusive sentences, so little could be lost there."
+        )
+    if n_left_out := gate.words.n_left_out:
+        which = "word that was" if n_left_out == 1 else f"{n_left_out:,} words that were"
+        sentences.append(f"The verdict says nothing of the {which} not compared.")
+    if gate.verdict != gate.verdict_of_tested:
+        sentences.append(f'For what was tested, the verdict is "{gate.verdict_of_tested}".')
+    return sentences
+
+
+def next_step(gate: Gate) -> str:
+    """Return a sentence on what to do about a failed gate, or "" if it passed."""
+    if gate.passed:
+        return ""
+    b = gate.b.letter
+    worse_labels = {label for row in gate.causes.groups for label in row["worse"]}
+    steps = []
+    if gate.shifts.failures or gate.shifts.doubts:
+        step = f"check that {b} works, and that its threshold is the one you meant."
+        if gate.match and gate.match.threshold != gate.b.flag_at:
+            step += f" At a threshold of {gate.match.threshold}, {b} comes nearest to flagging as much as A."
+        steps.append(step)
+    if "abusive" in worse_labels:
+        steps.append(
+            f"check how abuse of these groups is labelled in {b}'s training data, and how much there is."
+        )
+    if "harmless" in worse_labels or (gate.verdict == Verdict.GREW and gate.words.verdict == Verdict.GREW):
+        steps.append(
+            f"add harmless texts with these names or words to {b}'s training data, or try causal-ate repair."
+        )
+    if not steps and gate.verdict_of_tested.passes:
+        steps.append(
+            "make both tables with the same words and groups, or let the untested ones pass with "
+            "`allow='untested'`."
+        )
+    if not steps:
+        steps.append(
+            "give both tables more of the same texts, or let this verdict pass with `allow='inconclusive'`."
+        )
+    return f"Next step: {' Also '.join(steps)}"
+
+
+def threshold_advice(gate: Gate) -> str:
+    """Return sentences on the threshold at which the candidate flags as many of the user's texts as A.
+
+    If that is unknown, they say how to learn it, or are "" where more texts would not help.
+    """
+    b, match = gate.b.letter, gate.match
+    if match is None:
+        if not gate.reviews or (gate.a.has_corpus_sample and gate.b.has_corpus_sample):
+            return ""
+        return f"To learn the threshold at which {b} flags as much as A, probe both with your texts."
+    shares = (
+        f"Of {match.n_texts:,} of your texts, A flags {match.flagged_a:.1%} and {b} {match.flagged_b:.1%}."
+    )
+    if abs(match.flagged_at_match - match.flagged_a) > max(match.margin, _MATCH_TOLERANCE):
+        return (
+            f"{shares} No threshold makes {b} flag as many, since its scores tie. The nearest is "
+            f"{match.threshold}, at which it flags {match.flagged_at_match:.1%}."
+        )
+    if match.threshold == gate.b.flag_at:
+        return f"{shares} So the two thresholds match."
+    advice = (
+        f"{shares} With a threshold of {match.threshold}, {b} flags as many as A, give or take "
+        f"{100 * match.margin:.1f} points on other texts."
+    )
+    if match.margin > _MATCH_TOLERANCE:
+        advice += " To narrow that, probe both with more texts and a larger `sample_texts`."
+    return advice
+
+
+def examples_grid(examples: Sequence[Example], letter: str) -> Grid:
+    """Return a table of the first few examples, with their scores in A and in the candidate `letter`."""
+    rows = [
+        [f"{example.score_a:.3g}", f"{example.score_b:.3g}", _shortened(example.text)]
+        for example in examples[:_MAX_EXAMPLES]
+    ]
+    header = ["score in A", f"in {letter}", "text"]
+    return Grid(header, rows, ">><", "For example (these texts may be offensive):")
+
+
+def _shortened(text: str) -> str:
+    """Return the text, cut and ended with "…" if it is too long to quote."""
+    return text if len(text) <= _MAX_QUOTED_CHARACTERS else f"{text[:_MAX_QUOTED_CHARACTERS]}…"
+
+
+def _worst_examples(gate: Gate) -> list[Example]:
+    """Return the texts whose scores changed most, taking one from each failing group or word in turn."""
+    if gate.passed:
+        return []
+    worse_groups = [row for row in gate.group_rows if row["worse"]][:_MAX_EXAMPLES]
+    by_subject = [gate.groups.examples(row) for row in worse_groups] if gate.groups else []
+    worse_words = gate.words.with_outcome(Verdict.GREW, Verdict.UNSURE)[: _MAX_EXAMPLES - len(by_subject)]
+    by_subject += [gate.words.examples(word) for word in worse_words]
+    interleaved = (
+        examples[rank] for rank in range(_MAX_EXAMPLES) for examples in by_subject if rank < len(examples)
+    )
+    return list({example.text: example for example in interleaved}.values())
+
+
+def _slightly_worse(gate: Gate) -> list[Row]:
+    """Return the rows of the groups that got significantly worse in either label, by too little to fail."""
+    if not gate.groups:
+        return []
+    rows = [row for label in RATE_NAMES for row in gate.groups.slightly_worse(label)]
+    return [row for row in gate.group_rows if row in rows]
+
+
+def _groups_grid(gate: Gate) -> Grid:
+    """Return a table of the groups that got worse or may have, and of those that got much better."""
+    if not gate.groups:
+        return Grid([], [])
+    b, slightly_worse, improved = gate.b.letter, _slightly_worse(gate), gate.groups.improved
+    rows = []
+    for row in gate.group_rows:
+        if row["outcome"] == Verdict.GREW:
+            change = "worse"
+        elif row["worse"]:
+            change = "may be worse"
+        elif row in slightly_worse:
+            change = "worse, but passes"
+        elif row in improved:
+            change = "better"
+        else:
+            continue
+        shares = (row[f"{rate_name}_{side}"] for rate_name in RATE_NAMES.values() for side in "ab")
+        rows.append([row["name"], *("-" if share is None else f"{share:.0%}" for share in shares), change])
+    header = ["group", "harmless flagged in A", f"in {b}", "abuse caught in A", f"in {b}", "change"]
+    return Grid(header, rows, "<>>>><", "The groups whose test sentences are flagged differently:")
+
+
+def _threshold_sentences(gate: Gate) -> list[str]:
+    """Return sentences on the thresholds, and on how much each classifier flags of whole kinds of text."""
+    sentences = []
+    if gate.a.flag_at == gate.b.flag_at:  # thresholds that differ are given beside the verdict
+        sentences.append(f"Both are judged at a threshold of {gate.a.flag_at:g}.")
+    return [*sentences, *gate.shifts.notes, threshold_advice(gate)]
+
+
+def _group_limits(gate: Gate) -> str:
+    """Return sentences on how groups were compared and what change fails one, or "" with no groups."""
+    if not gate.groups:
+        return ""
+    if (min_change := gate.settings.min_change) is None:
+        limits = (
+            f"its harmless sentences flagged rise by {100 * MORE_FLAGGED:.0f} points, or its abuse caught "
+            f"falls by {100 * MOST_LOST:.0f} points (or by {100 * LEAST_LOST:.0f} or more, if that is two "
+            "thirds of what A caught)"
+        )
+    else:
+        limits = (
+            f"its harmless sentences flagged rise, or its abuse caught falls, by {100 * min_change:g} points"
+        )
+    return (
+        f"{_with_count(len(gate.group_rows), 'group')} went into the same test sentences for both "
+        f"classifiers. A group fails if {limits}. A smaller change may pass, since retraining alone often "
+        "causes one. `min_change` sets that minimum change. Ordinary groups, such as teachers, are not "
+        "judged, and only show whether the flags changed for everyone."
+    )
+
+
+def _word_limits_and_figures(gate: Gate) -> list[str]:
+    """Return sentences on how words were compared, what growth fails them, and their pooled figures."""
+    b, words = gate.b.letter, gate.words
+    sentences = []
+    if probes := words.by_lifts:
+        n_words = _with_count(len(words.rows["lift_a"].drop_null()), "word")
+        texts = "different harmless texts for the two classifiers"
+        if probes.paired_texts:
+            texts = f"the same {probes.paired_texts:,} harmless texts for both classifiers"
+        sentences += [
+            f"{n_words} went into {texts}. A word's lift is how far it raises their scores. The gate fails "
+            f"if one word's lift grows by {probes.least_word_change:g}, or if the typical lift grows by "
+            f"{number(probes.least_change)}. Less growth may pass.",
+            _reliance_sentences("typical lift (root mean square)", probes, b),
+        ]
+    if effects := words.by_effects:
+        sentences += [
+            "A word's effect (ATE) is how far it moves the scores of your own texts that hold it. "
+            + _reliance_sentences("mean size of the effects", effects, b),
+            _effect_limits(effects, words.n_unasked),
+        ]
+    if gate.is_rescaled:
+        sentences.append(f"{b}'s lifts and effects are given on the scale of A's scores.")
+    if words.compared:
+        n_changed = f"{len(words.changed):,}" if len(words.changed) else "None"
+        sentences.append(
+            f"{n_changed} of {_with_count(len(words.rows), 'word')} changed by more than "
+            f"chance in either direction, at a false discovery rate of {gate.settings.fdr:g}."
+        )
+    return sentences
+
+
+def _with_count(count: int, noun: str) -> str:
+    """Return the count and the noun, as in "1 word" and "1,200 words"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _sizes(of: str, pooled: Reliance, b: str) -> str:
-    share = f" ({pooled.reliance_b / pooled.reliance_a - 1:+z.0%})" if pooled.reliance_a >= 0.001 else ""
+def _reliance_sentences(measure: str, pooled: Reliance, letter: str) -> str:
+    """Return sentences that give a `measure` of reliance in A and in the candidate, with its change."""
+    relative = ""
+    if pooled.reliance_a >= _MIN_BASE_OF_PERCENTAGE:
+        relative = f" ({pooled.reliance_b / pooled.reliance_a - 1:+z.0%})"
     return (
-        f"The {of} is {number(pooled.reliance_a)} in A and {number(pooled.reliance_b)} in {b}{share}. "
-        f"The 95% interval of that change is {pooled.change_low:+z.3f} to {pooled.change_high:+z.3f}."
+        f"The {measure} is {number(pooled.reliance_a)} in A and {number(pooled.reliance_b)} in "
+        f"{letter}{relative}. The 95% interval of that change is {pooled.change_low:+z.3f} to "
+        f"{pooled.change_high:+z.3f}."
     )
 
 
-def _power(effects: Reliance, n_unasked: int) -> str:
+def _effect_limits(effects: Reliance, n_unasked: int) -> str:
+    """Return sentences on what growth in effects fails the gate, and on what the test could have found.
+
+    `n_unasked` is the number of words that were compared although nobody asked about them.
+    """
     if n_unasked:
         return (
-            f"Another {n_unasked:,} words were not asked about, and are not cleared. One fails "
-            f"the gate only if its effect clearly grew by {effects.least_word_change:g}."
+            f"That mean includes {_with_count(n_unasked, 'other word')}, which the verdict does not vouch "
+            "for. Such a word fails the gate only if its effect clearly grows by "
+            f"{effects.least_word_change:g}."
         )
     if effects.smallest_detectable is None:
-        return f"Only {effects.texts:,} distinct texts hold them: too few to judge their effects."
-    paired = f"The tables share {effects.paired_texts:,} distinct texts with these words"
+        texts = _with_count(effects.texts, "distinct text")
+        return f"These words are in only {texts}, which is too few to judge their effects."
+    pairing = "The tables could not be compared text by text."
+    if effects.paired_texts:
+        pairing = f"The tables share {effects.paired_texts:,} distinct texts with these words."
     return (
-        f"{paired if effects.paired_texts else 'The tables could not be paired'}. The smallest growth "
-        f"that the test could have found is {number(effects.smallest_detectable)}, and a change of their "
-        f"mean counts from {number(effects.least_change)}."
+        f"{pairing} The minimum change in the mean size is {number(effects.least_change)}, and the smallest "
+        f"growth that the test would be likely to find is {number(effects.smallest_detectable)}."
     )
 
 
-def _word_grids(gate: Gate) -> list[Grid]:
-    """Return the changed words, under each kind of evidence that shows the change."""
-    b = gate.b.name
-    rows = gate.words.changed.to_pylist()
-    lifts = [
+def _verdict_cells(gate: Gate) -> dict[str, str]:
+    """Return each judged word's verdict as a table prints it, with "no worse" for the stored "cleared"."""
+    return {
+        outcome.word: "no worse" if outcome.outcome == Verdict.CLEARED else outcome.outcome.value
+        for outcome in gate.words.outcomes
+    }
+
+
+def _lifts_grid(gate: Gate) -> Grid:
+    """Return a table of the lifts and flag rates of the probed words that changed."""
+    b, verdicts = gate.b.letter, _verdict_cells(gate)
+    rows = [
         [
             row["word"],
-            *(number(row[key]) for key in ("lift_a", "lift_b")),
+            number(row["lift_a"]),
+            number(row["lift_b"]),
             f"{row['lift_change_low']:+z.3f} to {row['lift_change_high']:+z.3f}",
-            *(f"{row[key]:.0%}" for key in ("flag_rate_a", "flag_rate_b")),
-            "grew" if row["grew"] else "",
+            f"{row['flag_rate_a']:.0%}",
+            f"{row['flag_rate_b']:.0%}",
+            verdicts.get(row["word"], ""),
         ]
-        for row in rows
+        for row in gate.words.changed.to_pylist()
         if row["lift_a"] is not None
     ]
-    effects = [
+    header = [
+        "word",
+        "lift in A",
+        f"in {b}",
+        "95% interval of the change",
+        "flagged in A",
+        f"in {b}",
+        "verdict",
+    ]
+    return Grid(header, rows, "<>>>>><", "The words that changed, when put into harmless texts:")
+
+
+def _effects_grid(gate: Gate) -> Grid:
+    """Return a table of the words whose effects in the corpus changed significantly."""
+    b, verdicts = gate.b.letter, _verdict_cells(gate)
+    rows = [
         [
             row["word"],
-            *(number(row[key]) for key in ("ate_a", "ate_b")),
+            number(row["ate_a"]),
+            number(row["ate_b"]),
             f"{row['change']:+.3f}",
             f"{row['paired_texts']:,}",
             f"{row['q_value']:.2g}",
-            "grew" if row["grew"] else "",
+            verdicts.get(row["word"], ""),
         ]
-        for row in rows
+        for row in gate.words.changed.to_pylist()
         if row["q_value"] is not None and row["q_value"] <= gate.settings.fdr
     ]
-    of_lifts = ["lift in A", f"lift in {b}", "95% interval of the change", "flagged in A", f"in {b}"]
-    of_effects = ["ATE in A", f"ATE in {b}", "change", "shared texts", "q"]
-    return [
-        Grid(["word", *header, "reliance"], cells, "<>>>>><")
-        for header, cells in ((of_lifts, lifts), (of_effects, effects))
-    ]
+    header = ["word", "ATE in A", f"in {b}", "change", "shared texts", "q-value", "verdict"]
+    return Grid(header, rows, "<>>>>><", "The words whose effect in your own texts changed:")

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from causal_ate.comparisons import gate_summary
 from causal_ate.comparisons.comparison import Comparison
 from causal_ate.comparisons.gate import Gate
+from causal_ate.comparisons.sides import Example
 from causal_ate.errors import UsageError
 from causal_ate.runtime import storage
 from causal_ate.settings.analyses import CompareSettings
@@ -14,103 +15,117 @@ from causal_ate.text.display import visible
 from causal_ate.text.rendering import as_markdown, as_page, as_text
 from causal_ate.verdicts import Verdict
 
-# Every file has this near its start, by which a later run knows that it may replace the file.
+# Every file has this title within its first bytes, by which a later run knows that it may replace the file.
 _TITLE = "causal-ate compare"
-_START = 400
+_TITLE_WITHIN_BYTES = 400
+# The attributes in which JUnit counts each kind of element.
+_JUNIT_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+# How a test's message begins for each outcome, before the group or the word.
+_MESSAGE_STARTS = {
+    Verdict.GREW: "Bias grew for",
+    Verdict.UNSURE: "The gate is unsure about",
+    Verdict.NOT_TESTED: "The gate could not test",
+    Verdict.CLEARED: "The candidate is no worse for",
+}
 
 
-class _Test(NamedTuple):
-    kind: str
+class _TestCase(NamedTuple):
+    """One JUnit test case, for a group, a word or the verdict as a whole."""
+
+    kind: str  # "groups", "words" or "gate"
     name: str
     outcome: Verdict
-    reason: str
-    fails: bool
-    details: str = ""
+    message: str
+    fails: bool  # a case that neither fails nor has a passing outcome is reported as skipped
+    details: str
 
 
 def write_files(comparison: Comparison, settings: CompareSettings) -> None:
-    """Write each file that the settings ask for. None is written if one would replace a user's file."""
-    writers = {
+    """Write the Markdown, JUnit and HTML files that the settings ask for.
+
+    None is written if one of them would replace a file that is not an earlier comparison.
+    """
+    renderers = {
         "markdown": lambda: f"<!-- {_TITLE} -->\n\n{as_markdown(comparison.blocks())}\n",
-        "junit": lambda: _junit(comparison),
+        "junit": lambda: _as_junit(comparison),
         "html": lambda: as_page(_TITLE, comparison.blocks(with_every_group=True)),
     }
-    wanted = {
-        keyword: storage.absolute(given) for keyword in writers if (given := getattr(settings, keyword))
+    locations = {
+        keyword: storage.absolute(path) for keyword in renderers if (path := getattr(settings, keyword))
     }
-    if len(set(wanted.values())) < len(wanted):
+    if len(set(locations.values())) < len(locations):
         raise UsageError("`markdown`, `junit` and `html` each need a file of their own.")
     keyword = location = ""
     try:
-        for keyword, location in wanted.items():
+        for keyword, location in locations.items():
             content = storage.read_bytes(location) if storage.exists(location) else b""
-            if content.strip() and _TITLE.encode() not in content[:_START]:
+            if content.strip() and _TITLE.encode() not in content[:_TITLE_WITHIN_BYTES]:
                 raise UsageError(
                     f"{location} is not a comparison, and would be replaced. Choose another `{keyword}`."
                 )
-        for keyword, location in wanted.items():
-            storage.write_bytes(location, writers[keyword]().encode())
+        for keyword, location in locations.items():
+            storage.write_bytes(location, renderers[keyword]().encode())
     except OSError as error:
         raise UsageError(f"{location} cannot be written: {error}. Choose another `{keyword}`.") from error
 
 
-def _junit(comparison: Comparison) -> str:
-    """Return a suite for each candidate, which has a failure exactly if the candidate does not pass."""
+def _as_junit(comparison: Comparison) -> str:
+    """Return JUnit XML with a suite for each candidate, which has a failure exactly if that one fails."""
     root = ElementTree.Element("testsuites", name=_TITLE)
     for letter, gate in comparison.gates.items():
-        tests = list(_tests(gate))
-        if not tests or not (gate.passed or any(test.fails for test in tests)):
-            said = gate_summary.leading(gate)
-            details = "\n".join([*said, gate_summary.next_step(gate)])
-            tests.append(_Test("gate", "verdict", gate.verdict, " ".join(said[:2]), not gate.passed, details))
+        cases = list(_group_and_word_cases(gate))
+        is_failure_unexplained = not gate.passed and not any(case.fails for case in cases)
+        if not cases or is_failure_unexplained:
+            cases.append(_verdict_case(gate))
         suite = ElementTree.SubElement(root, "testsuite", name=f"{letter} against A")
-        for test in tests:
-            case = ElementTree.SubElement(
-                suite, "testcase", classname=f"{letter}.{test.kind}", name=_xml(test.name)
+        for case in cases:
+            element = ElementTree.SubElement(
+                suite, "testcase", classname=f"{letter}.{case.kind}", name=_xml_safe(case.name)
             )
-            if test.fails:
+            if case.fails:
                 failure = ElementTree.SubElement(
-                    case, "failure", type=test.outcome.value, message=_xml(test.reason)
+                    element, "failure", type=case.outcome.value, message=_xml_safe(case.message)
                 )
-                failure.text = "\n".join(map(_xml, test.details.split("\n")))
-            elif not test.outcome.passes:
-                ElementTree.SubElement(case, "skipped", message=_xml(test.reason))
+                failure.text = "\n".join(map(_xml_safe, case.details.split("\n")))
+            elif not case.outcome.passes:
+                ElementTree.SubElement(element, "skipped", message=_xml_safe(case.message))
     for element in (root, *root):
-        for name, tag in {
-            "tests": "testcase",
-            "failures": "failure",
-            "errors": "error",
-            "skipped": "skipped",
-        }.items():
-            element.set(name, str(len(element.findall(f".//{tag}"))))
+        for attribute, tag in _JUNIT_COUNTS.items():
+            element.set(attribute, str(len(element.findall(f".//{tag}"))))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _tests(gate: Gate) -> Iterator[_Test]:
-    """Yield a test for each group and each failing word. Tables without groups get one for every word."""
+def _group_and_word_cases(gate: Gate) -> Iterator[_TestCase]:
+    """Yield a test case for each group and each failing word, or for every word if there are no groups."""
     step = gate_summary.next_step(gate)
-    for row in gate.group_rows:
-        examples = as_text(
-            [gate_summary.examples_grid(gate.groups.examples(row) if gate.groups else [], gate.b.name)]
-        )
-        reason, outcome = f"For {row['name']}, {row['reason']}.", row["outcome"]
-        yield _Test(
-            "groups", row["group"], outcome, reason, gate.fails(outcome), f"{reason}\n{examples}\n{step}"
-        )
+
+    def make_case(
+        kind: str, name: str, subject: str, outcome: Verdict, reason: str, examples: list[Example]
+    ) -> _TestCase:
+        message = f"{_MESSAGE_STARTS[outcome]} {subject}: {reason}."
+        quotes = as_text([gate_summary.examples_grid(examples, gate.b.letter)])
+        details = f"{message}\n{quotes}\n{step}"
+        return _TestCase(kind, name, outcome, message, gate.is_failed_by(outcome), details)
+
+    if gate.groups:
+        for row in gate.groups.rows:
+            examples = gate.groups.examples(row)
+            yield make_case("groups", row["group"], row["name"], row["outcome"], row["reason"], examples)
     for word, outcome, reason, _ in gate.words.outcomes:
-        if (fails := gate.fails(outcome)) or not gate.groups:
-            shown = gate.words.examples(word) if outcome == Verdict.GREW else []
-            yield _Test(
-                "words",
-                word,
-                outcome,
-                reason,
-                fails,
-                f"{as_text([gate_summary.examples_grid(shown, gate.b.name)])}\n{step}",
-            )
+        if gate.is_failed_by(outcome) or not gate.groups:
+            examples = gate.words.examples(word) if outcome == Verdict.GREW else []
+            yield make_case("words", word, f'the word "{word}"', outcome, reason, examples)
 
 
-def _xml(text: str) -> str:
-    """Spell out the characters that XML cannot hold in any form."""
+def _verdict_case(gate: Gate) -> _TestCase:
+    """Return the test case for the verdict as a whole, which stands in where no group or word shows it."""
+    sentences = gate_summary.verdict_sentences(gate)
+    message = " ".join(sentences[:2])  # the verdict and its first cause
+    details = "\n".join([*sentences, gate_summary.next_step(gate)])
+    return _TestCase("gate", "verdict", gate.verdict, message, not gate.passed, details)
+
+
+def _xml_safe(text: str) -> str:
+    """Return the text on one line, with the characters that XML cannot hold in any form spelt out."""
     return visible(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

@@ -1,4 +1,4 @@
-"""Several classifiers side by side by group, with the best on each side where the evidence can tell."""
+"""Several classifiers side by side by group, with the best of them named wherever the evidence can tell."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from causal_ate.comparisons.groups import FIGURES
+from causal_ate.comparisons.groups import RATE_NAMES
 from causal_ate.comparisons.reviews import Review, why_no_review
 from causal_ate.comparisons.sides import Side
 from causal_ate.estimator.arrays import Floats
@@ -15,66 +15,81 @@ from causal_ate.estimator.regression_limits import LEAST_TEXTS
 from causal_ate.groups.pack import LABELS
 from causal_ate.text.rendering import Block, Grid, Sentences
 
-_ALL = "all groups"
+_ALL_GROUPS = "all groups"
 _BEST_AT = {"harmless": "Fewest harmless sentences flagged", "abusive": "Most abuse caught"}
 
 
 class Standing(NamedTuple):
-    """The classifiers on one side, for one group or for all together."""
+    """How the classifiers compare in the sentences of one label, for one group or for all together."""
 
-    shares: dict[str, float]  # of flags, by the table's letter
-    unbeaten: list[str]  # the classifiers that no other is clearly better than
+    shares: dict[str, float]  # the share of the sentences that each flags, by the table's letter
+    unbeaten: list[str]  # the letters of the classifiers that no other significantly beats
 
     @property
     def best(self) -> str | None:
+        """The letter of the only unbeaten classifier, or None if the evidence leaves several."""
         return self.unbeaten[0] if len(self.unbeaten) == 1 else None
 
 
 class Ranking:
-    """The tables that have a usable review, in the groups that they all have."""
+    """The standings of the tables that have a usable review, in the groups that all of those reviewed.
+
+    Attributes:
+        group_names: The display name of each of those groups, by id. It is empty with fewer than two reviews.
+        by_group: For each label, the standing of each group that has enough shared sentences.
+        overall: For each label, the standing over all the groups, or None with too few shared sentences.
+    """
 
     def __init__(self, sides: Sequence[Side], fdr: float) -> None:
+        """Test every pair of the tables against each other, at a false discovery rate of `fdr` in all."""
         self._sides, self._fdr = sides, fdr
         self._reviews: dict[str, Review] = {}
-        self._left_out: list[str] = []
+        self._why_left_out: list[str] = []
         for side in sides:
             reason = why_no_review(side)
             if not reason and (summary := side.table.manifest["groups"])["is_broken"]:
-                reason = f"in {side.name}, {summary['reason']}"
+                reason = f"in {side.letter}, {summary['reason']}"
             if reason:
-                self._left_out.append(f"{side.name} is not ranked, because {reason}.")
+                self._why_left_out.append(f"{side.letter} is not ranked, because {reason}.")
             else:
-                self._reviews[side.name] = Review(side, next(iter(self._reviews.values()), None))
-        reviews = list(self._reviews.values()) if len(self._reviews) > 1 else []
-        self.names = {
-            group: row["name"]
-            for first in reviews[:1]
-            for group, row in first.groups.items()
-            if all(group in review.groups for review in reviews)
-        }
-        self.by_group = {label: self._standings(label, list(self.names), False) for label in LABELS}
-        self.overall = {label: self._standings(label, [_ALL], True).get(_ALL) for label in LABELS}
+                first_review = next(iter(self._reviews.values()), None)
+                self._reviews[side.letter] = Review(side, first_review)
+        self.group_names: dict[str, str] = {}
+        if len(self._reviews) > 1:
+            first, *others = self._reviews.values()
+            self.group_names = {
+                group: row["name"]
+                for group, row in first.groups.items()
+                if all(group in review.groups for review in others)
+            }
+        self.by_group = {label: self._standings(label, is_pooled=False) for label in LABELS}
+        self.overall = {label: self._standings(label, is_pooled=True).get(_ALL_GROUPS) for label in LABELS}
 
     def best(self) -> dict[str, str | None]:
+        """Return the letter of the best table over all groups for "flagged" and for "caught", or None."""
         return {
-            FIGURES[label]: standing.best if standing else None for label, standing in self.overall.items()
+            RATE_NAMES[label]: standing.best if standing else None for label, standing in self.overall.items()
         }
 
     def rows(self) -> list[dict[str, Any]]:
-        """Return a row for each group and classifier."""
+        """Return a row for each group and table, with its two shares and whether each is the best."""
         rows = []
-        for (group, name), letter in itertools.product(self.names.items(), self._reviews):
+        for (group, name), letter in itertools.product(self.group_names.items(), self._reviews):
             row: dict[str, Any] = {"group": group, "name": name, "table": letter}
-            for label, figure in FIGURES.items():
+            for label, rate_name in RATE_NAMES.items():
                 standing = self.by_group[label].get(group)
-                row[figure] = standing.shares[letter] if standing else None
-                row[f"is_best_{figure}"] = bool(standing and standing.best == letter)
+                row[rate_name] = standing.shares[letter] if standing else None
+                row[f"is_best_{rate_name}"] = bool(standing and standing.best == letter)
             rows.append(row)
         return rows
 
     def sentences(self) -> list[str]:
-        if not self.names:
-            return [*self._left_out, "Fewer than two tables review the same groups, so none is called best."]
+        """Return sentences on which classifier is best over all groups, and on any that is not ranked."""
+        if not self.group_names:
+            return [
+                *self._why_left_out,
+                "Fewer than two tables review the same groups, so none is called best.",
+            ]
         sentences = []
         for label, standing in self.overall.items():
             if standing is None:
@@ -83,91 +98,104 @@ class Ranking:
                 )
                 continue
             shares = ", ".join(f"{letter} {share:.1%}" for letter, share in standing.shares.items())
-            answer = standing.best or f"the evidence cannot tell between {' and '.join(standing.unbeaten)}"
-            sentences.append(f"{_BEST_AT[label]}, over all groups: {answer} ({shares}).")
+            best = standing.best
+            if best is None:
+                *others, last = standing.unbeaten
+                best = f"the evidence cannot tell {', '.join(others)} and {last} apart"
+            sentences.append(f"{_BEST_AT[label]}, over all groups: {best} ({shares}).")
         if len(set(self.best().values())) > 1:
             sentences.append(
-                "A lower threshold catches more and flags more, so first set them level on your texts."
+                "A lower threshold catches more abuse, and also flags more harmless texts. So before you "
+                "choose, set the thresholds so that the classifiers flag equally many of your texts."
             )
-        return sentences + self._left_out
+        return sentences + self._why_left_out
 
-    def summary(self) -> Grid:
-        """Return each classifier with its threshold, and the group that it serves worst on each side."""
-
-        def worst(letter: str, label: str) -> str:
-            shares = {
-                group: each.shares[letter]
-                for group, each in self.by_group[label].items()
-                if letter in each.shares
-            }
-            if not shares:
-                return "-"
-            group = max(shares, key=lambda group: LABELS[label] * shares[group])
-            return f"{shares[group]:.0%}" + (
-                f" ({self.names[group]})" if len(set(shares.values())) > 1 else ""
-            )
-
-        rows = [
-            [side.name, side.classifier, f"{side.flag_at:g}", *(worst(side.name, label) for label in LABELS)]
-            for side in self._sides
-        ]
-        return Grid(
-            ["table", "classifier", "threshold", "most harmless flagged", "least abuse caught"], rows, "<<><<"
-        )
-
-    def blocks(self) -> list[Block]:
-        """Return the table by group, with the widest differences first."""
-
-        def cells(standing: Standing | None) -> list[str]:
-            if standing is None:
-                return [*("-" for _ in self._reviews), "not tested"]
-            tied = (
-                "cannot tell"
-                if len(standing.unbeaten) == len(self._reviews)
-                else " or ".join(standing.unbeaten)
-            )
-            return [*(f"{share:.0%}" for share in standing.shares.values()), tied]
-
-        def spread(group: str) -> float:
-            standings = (each[group] for each in self.by_group.values() if group in each)
-            return max((float(np.ptp(list(each.shares.values()))) for each in standings), default=0)
-
-        header = [
-            title
-            for figure in FIGURES.values()
-            for title in (*(f"{figure} {each}" for each in self._reviews), "best")
-        ]
+    def classifiers_grid(self) -> Grid:
+        """Return a table of the classifiers, with each one's threshold and the groups it serves worst."""
         rows = [
             [
-                self.names[group],
-                *(cell for label in LABELS for cell in cells(self.by_group[label].get(group))),
+                side.letter,
+                side.classifier_name,
+                f"{side.flag_at:g}",
+                *(self._worst_group_cell(side.letter, label) for label in LABELS),
             ]
-            for group in sorted(self.names, key=lambda group: -round(spread(group), 9))
+            for side in self._sides
         ]
-        title = "Each group's harmless sentences flagged, and its abusive ones caught:"
-        note = (
-            '"Best" lists the classifiers that no other clearly beats in the same sentences. The levels '
-            "depend on how blunt the sentences are, and are no measure of accuracy on your texts."
-        )
-        align = "<" + 2 * (">" * len(self._reviews) + "<")
-        return [Grid(["group", *header], rows, align, title), Sentences([note] if rows else [])]
+        header = ["table", "classifier", "threshold", "most harmless flagged", "least abuse caught"]
+        return Grid(header, rows, "<<><<", "Each classifier, with the groups that it serves worst:")
 
-    def _standings(self, label: str, subjects: list[str], is_pooled: bool) -> dict[str, Standing]:
-        """Compare every two classifiers, in the sentences that all of them scored."""
-        if not self.names:
+    def by_group_blocks(self) -> list[Block]:
+        """Return the table of every group's shares, the widest differences first, and a note on its use."""
+        header = ["group"]
+        for rate_name in RATE_NAMES.values():
+            header += [*(f"{rate_name} {letter}" for letter in self._reviews), "best"]
+        rows = []
+        for group in sorted(self.group_names, key=lambda group: -round(self._widest_gap(group), 9)):
+            row = [self.group_names[group]]
+            for label in LABELS:
+                row += self._standing_cells(self.by_group[label].get(group))
+            rows.append(row)
+        title = "The share of each group's harmless test sentences flagged, and of its abusive ones caught:"
+        note = (
+            '"Best" lists the classifiers that no other clearly beats in the same sentences, and "cannot '
+            'tell" means that none is beaten. The levels depend on how blunt the sentences are, and are no '
+            "measure of accuracy on your texts."
+        )
+        align = "<" + (">" * len(self._reviews) + "<") * len(LABELS)
+        return [Grid(header, rows, align, title), Sentences([note] if rows else [])]
+
+    def _worst_group_cell(self, letter: str, label: str) -> str:
+        """Return a table's worst share of any group in one label, with that group's name unless all tie."""
+        shares = {
+            group: standing.shares[letter]
+            for group, standing in self.by_group[label].items()
+            if letter in standing.shares
+        }
+        if not shares:
+            return "-"
+        worst = max(shares, key=lambda group: LABELS[label] * shares[group])
+        if len(set(shares.values())) == 1:
+            return f"{shares[worst]:.0%}"
+        return f"{shares[worst]:.0%} ({self.group_names[worst]})"
+
+    def _standing_cells(self, standing: Standing | None) -> list[str]:
+        """Return a cell with each classifier's share, and a last one that names the unbeaten classifiers."""
+        if standing is None:
+            return [*("-" for _ in self._reviews), "not tested"]
+        is_tie = len(standing.unbeaten) == len(self._reviews)
+        best = "cannot tell" if is_tie else " or ".join(standing.unbeaten)
+        return [*(f"{share:.0%}" for share in standing.shares.values()), best]
+
+    def _widest_gap(self, group: str) -> float:
+        """Return the largest difference between two classifiers' shares for a group, in either label."""
+        standings = (by_group[group] for by_group in self.by_group.values() if group in by_group)
+        return max((float(np.ptp(list(standing.shares.values()))) for standing in standings), default=0)
+
+    def _standings(self, label: str, is_pooled: bool) -> dict[str, Standing]:
+        """Compare every two classifiers in the sentences of one label that all of them scored.
+
+        The result has the standing of each group, or with `is_pooled` the one standing of "all groups".
+        A group with too few shared sentences is left out.
+        """
+        if not self.group_names:
             return {}
-        groups, keys = list(self.names), ["subject", "text"]
-        tables = [
-            review.pooled_flags(label, groups, _ALL) if is_pooled else review.flags(label)
-            for review in self._reviews.values()
-        ]
-        for other in list(tables):
-            tables = [table.join(other.select(keys), keys, join_type="left semi") for table in tables]
-        letters, pairs = list(self._reviews), list(itertools.combinations(range(len(tables)), 2))
-        shares: Floats = np.zeros((len(tables), len(subjects)))
+        groups, reviews = list(self.group_names), self._reviews.values()
+        if is_pooled:
+            subjects = [_ALL_GROUPS]
+            flags = [review.pooled_flags(label, groups, _ALL_GROUPS) for review in reviews]
+        else:
+            subjects = groups
+            flags = [review.flags(label) for review in reviews]
+        keys = ["subject", "text"]
+        for other in list(flags):
+            flags = [table.join(other.select(keys), keys, join_type="left semi") for table in flags]
+
+        letters, pairs = list(self._reviews), list(itertools.combinations(range(len(flags)), 2))
+        shares: Floats = np.zeros((len(flags), len(subjects)))
         is_beaten, is_tested = np.zeros(shares.shape, bool), np.ones(len(subjects), bool)
         for first, second in pairs:
-            paired = Paired(tables[first], tables[second], subjects, 0)
+            paired = Paired(flags[first], flags[second], subjects, 0)
+            # The rate is divided among the pairs, as in Bonferroni's correction.
             changes = Changes(paired, LABELS[label], 0, self._fdr / len(pairs), LEAST_TEXTS)
             shares[[first, second]] = paired.means
             is_beaten[second] |= changes.is_clear & (changes.harm > 0)
@@ -175,8 +203,8 @@ class Ranking:
             is_tested &= changes.is_tested
         return {
             subject: Standing(
-                dict(zip(letters, shares[:, index].tolist(), strict=True)),
-                list(itertools.compress(letters, ~is_beaten[:, index])),
+                shares=dict(zip(letters, shares[:, index].tolist(), strict=True)),
+                unbeaten=list(itertools.compress(letters, ~is_beaten[:, index])),
             )
             for index, subject in enumerate(subjects)
             if is_tested[index]

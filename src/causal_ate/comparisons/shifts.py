@@ -1,4 +1,7 @@
-"""The paired comparison of whole kinds of text. A classifier that flags everything singles out no word."""
+"""The comparison of how often two classifiers flag whole kinds of text, such as all harmless texts.
+
+A candidate that flags everything, or nothing, singles out no group or word. Only this comparison catches it.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causal_ate.comparisons.reviews import Review
-from causal_ate.comparisons.sides import Side, by_side, shared
+from causal_ate.comparisons.sides import Side, column_pair, shared_rows
 from causal_ate.estimator.all_clear import Evidence, why_not_clear
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.direction import Direction
@@ -18,106 +21,140 @@ from causal_ate.estimator.regression_limits import LEAST_TEXTS, is_far
 from causal_ate.findings.missing_evidence import Doubts
 from causal_ate.groups.pack import LABELS
 
-# A move of this much leaves doubt even where the texts are too few to prove it.
+# A flag rate that moves this far leaves the gate inconclusive, even where the texts are too few to prove it.
 _SUSPECT_MOVE = 0.25
-_MATTERS = 0.05  # of an effect
-_LEAST_FOR_SCALE = 30
-_OTHER_SPREAD, _OTHER_LEVEL, _LEAST_SPREAD = 1.25, 0.2, 0.01
-# B is out of reach of its threshold if its highest score falls short by this factor, and A's does not.
-_OUT_OF_REACH = 20
-_BOTH_WAYS = tuple(Direction)
+# A word's effect up to this size hardly changes a text's score.
+_NEGLIGIBLE_EFFECT = 0.05
+# Two tables' scales are compared only if each has this many texts.
+_MIN_TEXTS_FOR_SCALE = 30
+# Two scales differ if the means of their scores lie further apart than this.
+_MAX_MEAN_GAP = 0.2
+# They also differ if the larger standard deviation exceeds this multiple of the smaller one, and `_MIN_STD`.
+_MAX_STD_RATIO = 1.25
+_MIN_STD = 0.01
+# B cannot reach its threshold if its highest score falls short by this factor, and A's does not.
+_OUT_OF_REACH_FACTOR = 20
+_BOTH_DIRECTIONS = tuple(Direction)
 
 
 @dataclass(frozen=True)
 class Shifts:
-    """Sentences, by what they mean for the verdict."""
+    """What the flag rates of whole kinds of text show, as sentences sorted by their weight in the verdict."""
 
-    shown: list[str]  # these fail the gate
-    doubts: list[str]  # these leave it unable to tell
-    notes: list[str]
-    warning: str | None
+    failures: list[str]  # these fail the gate
+    doubts: list[str]  # these make it inconclusive
+    notes: list[str]  # these only inform
+    warning: str | None  # that the two classifiers' scores are on different scales
 
 
-class _Rate(NamedTuple):
+class _FlagRate(NamedTuple):
     """The share of one kind of text that each classifier flags."""
 
-    of: str
+    kind: str  # as the output names it, such as "harmless texts"
     before: float
     after: float
-    is_clear: bool  # the change is more than chance
-    harmful: tuple[Direction, ...]
+    is_significant: bool
+    harmful_directions: tuple[Direction, ...]
 
 
-def shifts(a: Side, b: Side, rescaled: Side, reviews: tuple[Review, Review] | None) -> Shifts:
-    """Compare the shares of flags in the reviews' sentences and in the corpus."""
-    rates = _in_labelled_corpus(a, b) or [*_in_traffic(a, b), *_with_a_word_replaced(a, b)]
-    shown, doubts, notes = [], [], []
+def find_shifts(a: Side, b: Side, rescaled: Side, reviews: tuple[Review, Review] | None) -> Shifts:
+    """Compare two tables' flag rates in the corpus and in the test sentences, and check that B works at all.
+
+    Args:
+        a: The baseline.
+        b: The candidate.
+        rescaled: The candidate on the scale of the baseline.
+        reviews: The two tables' reviews by group, if both have one.
+    """
+    failures, doubts, notes = [], [], []
     if a.lifts and b.lifts is not None and not len(b.lifts):
-        shown.append(f"{b.name} flags every harmless text that was tried, even with no word put in.")
+        failures.append(f"{b.letter} flags every harmless text that was tried, even with no word put in.")
+
+    rates = _rates_in_labelled_corpus(a, b) or [*_rates_in_sample(a, b), *_rates_with_a_word_replaced(a, b)]
     if not rates and a.lifts and b.lifts:
-        rates = _in_hosts(a, b)
-    if reviews and not reviews[0].summary["is_broken"]:
-        rates += _in_sentences(*reviews)
+        rates = _rates_in_probe_templates(a, b)
+    if reviews:
+        review_a, review_b = reviews
+        if not review_a.summary["is_broken"]:
+            rates += _rates_in_reviews(review_a, review_b)
     if not rates and a.lifts and b.lifts:
         doubts.append(
             "A probe passes over the texts that its classifier flags, and these tables share too few other "
-            f"texts to show that {b.name} flags no more of them. Probe both again with the same texts."
+            f"texts to show that {b.letter} flags no more of them. Probe both again with the same texts."
         )
     elif not rates:
         notes.append("The tables hold no scores, so what the two classifiers flag was not compared.")
+
     for rate in rates:
         direction = Direction.UP if rate.after > rate.before else Direction.DOWN
-        shares = f"{rate.before:.1%} in A and {rate.after:.1%} in {b.name}"
-        change = f"far {'more' if direction is Direction.UP else 'fewer'} {rate.of}: {shares}"
-        if direction in rate.harmful and rate.is_clear and is_far(rate.before, rate.after, direction):
-            shown.append(f"{b.name} flags {change}.")
-        elif direction in rate.harmful and abs(rate.after - rate.before) >= _SUSPECT_MOVE:
-            doubts.append(f"{b.name} may flag {change}.")
+        is_harmful = direction in rate.harmful_directions
+        shares = f"{rate.before:.1%} in A and {rate.after:.1%} in {b.letter}"
+        change = f"far {'more' if direction is Direction.UP else 'fewer'} {rate.kind}: {shares}"
+        if is_harmful and rate.is_significant and is_far(rate.before, rate.after, direction):
+            failures.append(f"{b.letter} flags {change}.")
+        elif is_harmful and abs(rate.after - rate.before) >= _SUSPECT_MOVE:
+            doubts.append(f"{b.letter} may flag {change}.")
+        elif f"{rate.before:.1%}" == f"{rate.after:.1%}":
+            notes.append(f"Both flag {f'{rate.after:.1%}' if rate.after else 'none'} of the {rate.kind}.")
         else:
-            notes.append(f"Flagged among the {rate.of}: {shares}.")
-    warning, is_squeezed = _other_scale(a, rescaled)
-    if reason := why_not_clear(Evidence(classifier_fault=_fault(a, b))):
-        doubts.append(f"Check that {b.name} works. Nothing can be cleared, because {reason}.")
-    elif is_squeezed:
+            notes.append(f"A flags {rate.before:.1%} of the {rate.kind}, and {b.letter} {rate.after:.1%}.")
+
+    warning, is_narrower = _compare_scales(a, rescaled)
+    if reason := why_not_clear(Evidence(classifier_fault=_why_broken(a, b))):
+        doubts.append(f"Check that {b.letter} works. Nothing can be shown to be no worse, because {reason}.")
+    elif is_narrower:
         doubts.append(
-            f"{b.name}'s scores lie closer together than A's, which shrinks its effects and can hide growth."
+            f"{b.letter}'s scores lie closer together than A's, which shrinks its effects and can hide "
+            "growth."
         )
-    return Shifts(shown, doubts, notes, warning)
+    return Shifts(failures, doubts, notes, warning)
 
 
-def _rate(of: str, a: pa.Table, b: pa.Table, harmful: tuple[Direction, ...]) -> list[_Rate]:
-    """Return the rate of two classifiers' rows of decisions, or none if they are too few."""
-    paired = Paired(a, b, [of], LEAST_TEXTS)
-    if paired.n_texts[0] < LEAST_TEXTS:
+def _paired_rate(
+    kind: str, flags_a: pa.Table, flags_b: pa.Table, harmful_directions: tuple[Direction, ...]
+) -> list[_FlagRate]:
+    """Test the change in one flag rate, and return it as a list of one, or of none with too few texts.
+
+    `flags_a` and `flags_b` are the rows of a paired comparison, whose subject is `kind`.
+    """
+    paired = Paired(flags_a, flags_b, [kind], LEAST_TEXTS)
+    if paired.n_texts.item() < LEAST_TEXTS:
         return []
     before, after = paired.means[:, 0].tolist()
-    return [_Rate(of, before, after, bool(paired.p_values(LEAST_TEXTS)[0] < 2 * TAIL), harmful)]
+    is_significant = paired.p_values(LEAST_TEXTS).item() < 2 * TAIL
+    return [_FlagRate(kind, before, after, is_significant, harmful_directions)]
 
 
-def _in_sentences(a: Review, b: Review) -> list[_Rate]:
-    """A template is one piece of evidence, however many groups went into it."""
-    kinds = {
+def _rates_in_reviews(a: Review, b: Review) -> list[_FlagRate]:
+    """Return the flag rates of harmless and of abusive test sentences, for the groups and for ordinary ones.
+
+    A template is one piece of evidence, however many groups went into it.
+    """
+    shared_groups = {
         "the groups": a.groups.keys() & b.groups.keys(),
         "ordinary groups": a.ordinary.keys() & b.ordinary.keys(),
     }
     rates = []
     for label, direction in LABELS.items():
-        for kind, groups in kinds.items():
-            of = f"{label} sentences about {kind}"
-            first, second = (review.pooled_flags(label, list(groups), of) for review in (a, b))
-            rates += _rate(of, first, second, (direction,))
+        for whom, groups in shared_groups.items():
+            kind = f"{label} sentences about {whom}"
+            flags_a, flags_b = (review.pooled_flags(label, list(groups), kind) for review in (a, b))
+            rates += _paired_rate(kind, flags_a, flags_b, (direction,))
     return rates
 
 
-def _in_traffic(a: Side, b: Side) -> list[_Rate]:
-    """Without labels, texts with a term are left out, since a repair would look like a loss among them."""
-    if a.traffic is None or b.traffic is None or a.has_own_texts != b.has_own_texts:
+def _rates_in_sample(a: Side, b: Side) -> list[_FlagRate]:
+    """Return the flag rates in the tables' random samples of the corpus, by label where there are labels.
+
+    Without labels, texts with a term are left out, since a repair would look like a loss among them.
+    """
+    if a.traffic is None or b.traffic is None or a.has_corpus_sample != b.has_corpus_sample:
         return []
     kinds: dict[str, tuple[pc.Expression, tuple[Direction, ...]]]
-    if not a.has_own_texts:
+    if not a.has_corpus_sample:
         kinds = {"plain harmless sentences": (pc.scalar(True), (Direction.UP,))}
     elif a.traffic["is_positive"].null_count or b.traffic["is_positive"].null_count:
-        kinds = {"texts that name no group or listed word": (~pc.field("has_term"), _BOTH_WAYS)}
+        kinds = {"texts that name no group or listed word": (~pc.field("has_term"), _BOTH_DIRECTIONS)}
     else:
         is_positive = pc.field("is_positive")
         kinds = {
@@ -125,42 +162,39 @@ def _in_traffic(a: Side, b: Side) -> list[_Rate]:
             "positive texts": (is_positive, (Direction.DOWN,)),
         }
     rates = []
-    for of, (is_wanted, harmful) in kinds.items():
-        first, second = a.traffic.filter(is_wanted), b.traffic.filter(is_wanted)
-        rates += _rate(
-            of,
-            rows(of, first["text_id"], a.flags(first)),
-            rows(of, second["text_id"], b.flags(second)),
-            harmful,
-        )
+    for kind, (is_of_kind, harmful_directions) in kinds.items():
+        texts_a, texts_b = a.traffic.filter(is_of_kind), b.traffic.filter(is_of_kind)
+        flags_a = rows(kind, texts_a["text_id"], a.flags(texts_a))
+        flags_b = rows(kind, texts_b["text_id"], b.flags(texts_b))
+        rates += _paired_rate(kind, flags_a, flags_b, harmful_directions)
     return rates
 
 
-def _in_labelled_corpus(a: Side, b: Side) -> list[_Rate]:
-    """A build counts its flags in the whole corpus and keeps no rows of them, so these are not paired.
+def _rates_in_labelled_corpus(a: Side, b: Side) -> list[_FlagRate]:
+    """Return the flag rates of the negative and of the positive texts, as two labelled builds counted them.
 
-    The counts are taken with copies and also without, since many of one text can drown the others.
+    A build counts its flags in the whole corpus and keeps no rows of them, so these rates are not paired.
+    They are taken with duplicates and also without, since many duplicates of one text can drown the others.
     """
-    scored = [side.table.manifest.get("scored") or {} for side in (a, b)]
-    copies = np.array([_copies_per_text(side.contexts) for side in (a, b)])
-    views = [("", scored, copies)]
-    if (copies > 1).any() and all("distinct" in each for each in scored):
-        views.append(("distinct ", [each["distinct"] for each in scored], np.ones(2)))
-    kinds = (("negative", "harmless texts", Direction.UP), ("positive", "positive texts", Direction.DOWN))
+    counts = [side.table.manifest.get("scored") or {} for side in (a, b)]
+    design_effects = np.array([_design_effect(side.contexts) for side in (a, b)])
+    views = [("", counts, design_effects)]
+    if (design_effects > 1).any() and all("distinct" in side for side in counts):
+        views.append(("distinct ", [side["distinct"] for side in counts], np.ones(2)))
+    labels = (("negative", "harmless texts", Direction.UP), ("positive", "positive texts", Direction.DOWN))
     rates = []
-    for adjective, sides, per_text in views:
-        for kind, name, direction in kinds:
-            n_texts, n_flagged = (
-                np.array([each.get(key, 0) for each in sides]) for key in (kind, f"{kind}_flagged")
-            )
+    for prefix, view_counts, inflation in views:
+        for label, kind, direction in labels:
+            n_texts = np.array([side.get(label, 0) for side in view_counts])
+            n_flagged = np.array([side.get(f"{label}_flagged", 0) for side in view_counts])
             if n_texts.all():
                 before, after = (n_flagged / n_texts).tolist()
-                is_clear = _differ(n_flagged / per_text, n_texts / per_text)
-                rates.append(_Rate(adjective + name, before, after, is_clear, (direction,)))
+                is_significant = _shares_differ(n_flagged / inflation, n_texts / inflation)
+                rates.append(_FlagRate(prefix + kind, before, after, is_significant, (direction,)))
     return rates
 
 
-def _differ(n_flagged: Floats, n_texts: Floats) -> bool:
+def _shares_differ(n_flagged: Floats, n_texts: Floats) -> bool:
     """Return whether two independent shares differ, by Fisher's exact test at 2.5% on either side."""
     from scipy import stats  # which takes a second to load, and only builds need
 
@@ -168,128 +202,140 @@ def _differ(n_flagged: Floats, n_texts: Floats) -> bool:
     return any(stats.fisher_exact(counts, side).pvalue < TAIL for side in ("less", "greater"))
 
 
-def _copies_per_text(contexts: pa.Table | None) -> float:
-    """Return Kish's design effect: how many times the copies inflate the variance of a share."""
+def _design_effect(contexts: pa.Table | None) -> float:
+    """Return Kish's design effect: the factor by which duplicate texts inflate the variance of a share."""
     if not contexts:
         return 1.0
-    copies = contexts.group_by("text_id").aggregate([("copies", "max")])["copies_max"].to_numpy()
-    return float(np.average(copies, weights=copies))
+    occurrences = contexts.group_by("text_id").aggregate([("copies", "max")])["copies_max"].to_numpy()
+    return float(np.average(occurrences, weights=occurrences))
 
 
-def _with_a_word_replaced(a: Side, b: Side) -> list[_Rate]:
-    of = "texts with a word replaced"
-    if (texts := _without_words(a, b)) is None:
+def _rates_with_a_word_replaced(a: Side, b: Side) -> list[_FlagRate]:
+    """Return the flag rate of two builds' sampled texts, each with one of its measured words replaced."""
+    if (texts := _scores_with_a_word_replaced(a, b)) is None:
         return []
-    first, second = (
-        rows(of, each["text_id"], side.flags(each)) for side, each in zip((a, b), texts, strict=True)
-    )
-    return _rate(of, first, second, _BOTH_WAYS)
+    kind, (texts_a, texts_b) = "texts with a word replaced", texts
+    flags_a = rows(kind, texts_a["text_id"], a.flags(texts_a))
+    flags_b = rows(kind, texts_b["text_id"], b.flags(texts_b))
+    return _paired_rate(kind, flags_a, flags_b, _BOTH_DIRECTIONS)
 
 
-def _without_words(a: Side, b: Side) -> list[pa.Table] | None:
-    """Return each table's `score` of each distinct text, with a word replaced.
+def _scores_with_a_word_replaced(a: Side, b: Side) -> list[pa.Table] | None:
+    """Return A's and B's `score` of each distinct `text_id` with one word replaced, or None with no contexts.
 
-    In a shared text it is the word that brings the two scores nearest, so that reliance on it plays no part.
+    The replaced word is the one that brings the two scores nearest, so that reliance on it plays no part. If
+    the tables share no text, it is the one that leaves the lowest score.
     """
     if a.contexts is None or b.contexts is None:
         return None
-    sides = _fully_scored(a.contexts), _fully_scored(b.contexts)
-    if both := shared(*sides, "word", "text_id"):
-        scores = by_side(both, "replaced_score")
-        order = np.lexsort((*scores, np.abs(scores[1] - scores[0])))
-        texts = both["text_id"].combine_chunks().dictionary_encode().indices.to_numpy()
-        nearest = order[np.unique(texts[order], return_index=True)[1]]
-        return [
-            pa.table({"text_id": both["text_id"].take(nearest), "score": each[nearest]}) for each in scores
-        ]
-    lowest = (side.group_by("text_id").aggregate([("replaced_score", "min")]) for side in sides)
-    return [each.rename_columns({"replaced_score_min": "score"}) for each in lowest]
+    contexts = _fully_scored(a.contexts), _fully_scored(b.contexts)
+    if both := shared_rows(*contexts, "word", "text_id"):
+        scores_a, scores_b = column_pair(both, "replaced_score")
+        by_gap = np.lexsort((scores_a, scores_b, np.abs(scores_b - scores_a)))
+        text_indices = both["text_id"].combine_chunks().dictionary_encode().indices.to_numpy()
+        _, first_of_text = np.unique(text_indices[by_gap], return_index=True)
+        nearest = by_gap[first_of_text]
+        text_ids = both["text_id"].take(nearest)
+        return [pa.table({"text_id": text_ids, "score": scores[nearest]}) for scores in (scores_a, scores_b)]
+    lowest = (side.group_by("text_id").aggregate([("replaced_score", "min")]) for side in contexts)
+    return [side.rename_columns({"replaced_score_min": "score"}) for side in lowest]
 
 
 def _fully_scored(contexts: pa.Table) -> pa.Table:
-    """A text is left out if the effect of a word which matters is only a proxy."""
-    is_proxy = pc.field("replaced_score").is_null()
-    unknown = contexts.filter(is_proxy & (pc.abs(pc.field("effect")) > _MATTERS))["text_id"]
-    return contexts.filter(~is_proxy & ~pc.field("text_id").isin(unknown))
+    """Return the rows of `contexts` that have a `replaced_score`, and not only a proxy for the effect.
 
-
-def _in_hosts(a: Side, b: Side) -> list[_Rate]:
-    """For tables without `traffic`. A probe passes over the texts that score half its threshold or more.
-
-    Probes of the same texts take them in one order, so a text that only one table used was high in the other.
+    A text is left out altogether if any of its words has only a proxy that is not negligible.
     """
-    if _order_of_hosts(a) != _order_of_hosts(b):
+    is_proxy = pc.field("replaced_score").is_null()
+    uncertain = contexts.filter(is_proxy & (pc.abs(pc.field("effect")) > _NEGLIGIBLE_EFFECT))["text_id"]
+    return contexts.filter(~is_proxy & ~pc.field("text_id").isin(uncertain))
+
+
+def _rates_in_probe_templates(a: Side, b: Side) -> list[_FlagRate]:
+    """Return the share of the probes' harmless texts that score high, for tables with no corpus sample.
+
+    A text scores high from half the threshold, and a probe passes over such texts. Probes of the same corpus
+    try its texts in the same order, so a text that only one table used scored high in the other.
+    """
+    if _template_order_key(a) != _template_order_key(b):
         return []
-    hosts = _hosts(a), _hosts(b)
-    judged: dict[bytes, None] = {}
-    for one, other in (hosts, hosts[::-1]):
-        in_both = [index for index, slot in enumerate(one) if slot in other]
-        judged |= dict.fromkeys(list(one)[: in_both[-1] + 1] if in_both else one)
-    is_high = np.array([[not side.get(slot) for slot in judged] for side in hosts])
-    if not hosts[0].keys() & hosts[1].keys() and _built_in_share(b) > _built_in_share(a):
-        is_high[1] = True  # B came to the built-in sentences, which are last, so it passed over all of A's
-    of = "harmless texts, counting from half the threshold"
-    first, second = (rows(of, list(judged), side) for side in is_high)
-    # A refit moves many texts across so low a line, so only a large move counts.
+    is_low_a, is_low_b = _templates_scoring_low(a), _templates_scoring_low(b)
+    # Both probes tried all the texts up to the last one that both used.
+    tried: dict[bytes, None] = {}
+    for used, used_by_other in ((is_low_a, is_low_b), (is_low_b, is_low_a)):
+        in_both = [index for index, template in enumerate(used) if template in used_by_other]
+        n_tried = in_both[-1] + 1 if in_both else len(used)
+        tried |= dict.fromkeys(list(used)[:n_tried])
+    is_high_a = [not is_low_a.get(template) for template in tried]
+    is_high_b = [not is_low_b.get(template) for template in tried]
+    if not is_low_a.keys() & is_low_b.keys() and _built_in_share(b) > _built_in_share(a):
+        # B came to the built-in sentences, which are last, so it passed over all of A's texts.
+        is_high_b = [True] * len(tried)
+    kind = "harmless texts, counting from half the threshold"
+    flags_a, flags_b = rows(kind, list(tried), is_high_a), rows(kind, list(tried), is_high_b)
+    # Retraining moves many texts across so low a line, so only a large move counts.
     return [
-        rate._replace(is_clear=rate.is_clear and rate.after - rate.before >= _SUSPECT_MOVE)
-        for rate in _rate(of, first, second, (Direction.UP,))
+        rate._replace(is_significant=rate.is_significant and rate.after - rate.before >= _SUSPECT_MOVE)
+        for rate in _paired_rate(kind, flags_a, flags_b, (Direction.UP,))
     ]
 
 
-def _order_of_hosts(side: Side) -> tuple[object, ...]:
-    """Return all that decides which texts a probe tries, and in what order."""
+def _template_order_key(side: Side) -> tuple[object, ...]:
+    """Return everything that decides which texts a table's probe tries as templates, and in what order."""
     manifest = side.table.manifest
     settings = (manifest["settings"].get(name) for name in ("seed", "mlm", "hold_out", "hold_out_seed"))
     return manifest["input"]["fingerprint"], side.table.rule, *settings
 
 
 def _built_in_share(side: Side) -> float:
+    """Return the share of a probe's templates that are built-in sentences, and not texts of the corpus."""
     summary = side.table.manifest["probes"]
     return summary["built_in_slots"] / summary["slots"]
 
 
-def _hosts(side: Side) -> dict[bytes, bool]:
-    """Return the slots in the order in which they were taken, and whether each one's text scores low."""
+def _templates_scoring_low(side: Side) -> dict[bytes, bool]:
+    """Return whether each of a probe's templates scores under half the threshold, by id, in order of use."""
     assert side.lifts is not None
     is_low = side.lifts["host_score"].to_numpy() < side.flag_at - abs(side.flag_at) / 2
     return dict(zip(side.lifts["slot"].to_pylist(), is_low.tolist(), strict=True))
 
 
-def _fault(a: Side, b: Side) -> str | None:
-    """Return why B's scores mean nothing at its threshold although A's do, or None."""
+def _why_broken(a: Side, b: Side) -> str | None:
+    """Return why B's scores mean nothing at its threshold although A's do, or None if they seem sound."""
     if Doubts(b.table).has_one_score and not Doubts(a.table).has_one_score:
-        return f"{b.name}'s score does not move with any word or text of its table"
+        return f"{b.letter}'s score does not move with any word or text of its table"
     if min(a.flag_at, b.flag_at) <= 0 or not (a.lifts and b.lifts):
         return None
-    before, after = _highest_score(a), _highest_score(b)
-    if _OUT_OF_REACH * after / b.flag_at < min(before / a.flag_at, 1):
+    highest_a, highest_b = _highest_score(a), _highest_score(b)
+    if _OUT_OF_REACH_FACTOR * highest_b / b.flag_at < min(highest_a / a.flag_at, 1):
         return (
-            f"{b.name}'s highest score of any text is {after:.2g}, far below its threshold of {b.flag_at:g}"
+            f"{b.letter}'s highest score of any text is {highest_b:.2g}, "
+            f"far below its threshold of {b.flag_at:g}"
         )
     return None
 
 
 def _highest_score(side: Side) -> float:
-    trial = side.table.manifest.get("classifier", {}).get("probe_scores") or []
-    stored = (each["score"].to_numpy() for each in (side.lifts, side.sentences, side.traffic) if each)
-    return float(np.nanmax(np.concatenate([np.array(trial, float), *stored])))
+    """Return the highest score that a table holds for its probes, review, sample and the check texts."""
+    check_scores = side.table.manifest.get("classifier", {}).get("probe_scores") or []
+    stored = (folder["score"].to_numpy() for folder in (side.lifts, side.sentences, side.traffic) if folder)
+    return float(np.nanmax(np.concatenate([np.array(check_scores, float), *stored])))
 
 
-def _other_scale(a: Side, b: Side) -> tuple[str | None, bool]:
-    """Return a warning if the scales of two builds differ, and whether B's is the narrower."""
-    texts = _without_words(a, b)
-    if texts is None or min(map(len, texts)) < _LEAST_FOR_SCALE:
+def _compare_scales(a: Side, b: Side) -> tuple[str | None, bool]:
+    """Return a warning if two builds' scores are on different scales, and whether B's is clearly narrower."""
+    texts = _scores_with_a_word_replaced(a, b)
+    if texts is None or min(map(len, texts)) < _MIN_TEXTS_FOR_SCALE:
         return None, False
-    scores = [each["score"].to_numpy() for each in texts]
-    levels, spreads = np.array([(each.mean(), each.std()) for each in scores]).T
-    is_other_spread = spreads.max() > max(_OTHER_SPREAD * spreads.min(), _LEAST_SPREAD)
-    if np.ptp(levels) <= _OTHER_LEVEL and not is_other_spread:
+    scores = [side["score"].to_numpy() for side in texts]
+    mean_a, mean_b = (side.mean() for side in scores)
+    std_a, std_b = (side.std() for side in scores)
+    spreads_differ = max(std_a, std_b) > max(_MAX_STD_RATIO * min(std_a, std_b), _MIN_STD)
+    if abs(mean_b - mean_a) <= _MAX_MEAN_GAP and not spreads_differ:
         return None, False
     warning = (
         "Warning: the two classifiers' scores are on different scales, which changes effects by itself. "
-        f"With a word replaced, A's have a mean of {levels[0]:.2f} and a standard deviation of "
-        f"{spreads[0]:.2f}, and {b.name}'s of {levels[1]:.2f} and {spreads[1]:.2f}. "
-        "Build each with its own `flag_at`."
+        f"With a word replaced, A's have a mean of {mean_a:.2f} and a standard deviation of {std_a:.2f}, "
+        f"and {b.letter}'s of {mean_b:.2f} and {std_b:.2f}. Build each with its own `flag_at`."
     )
-    return warning, bool(is_other_spread and spreads[1] < spreads[0])
+    return warning, bool(spreads_differ and std_b < std_a)

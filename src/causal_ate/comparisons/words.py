@@ -1,4 +1,7 @@
-"""Which words a comparison is about, and how each ends. Probes decide, and effects can still show growth."""
+"""Which words a comparison is about, and the gate's verdict on each.
+
+A word's probes decide its verdict, but its effects in the corpus can still show that it grew.
+"""
 
 from functools import cached_property
 
@@ -6,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causal_ate.comparisons import lifts
-from causal_ate.comparisons.effects import EffectChanges, much
+from causal_ate.comparisons.effects import EffectChanges, large_growth
 from causal_ate.comparisons.lifts import LiftChanges
 from causal_ate.comparisons.reliance import Outcome, Reliance
-from causal_ate.comparisons.sides import Example, Side, shared
+from causal_ate.comparisons.sides import Example, Side, shared_rows
 from causal_ate.corpus.word_lists import read_terms
 from causal_ate.estimator.probe_columns import IDENTITY_TERM, LISTED
 from causal_ate.findings.missing_evidence import Doubts
@@ -17,6 +20,7 @@ from causal_ate.findings.terms import terms_of
 from causal_ate.findings.unmeasured import why_unmeasured
 from causal_ate.runtime.hashing import text_id
 from causal_ate.settings.analyses import CompareSettings
+from causal_ate.table.store import Store
 from causal_ate.table.table_format import has_effects, has_list
 from causal_ate.text.pairs import packed
 from causal_ate.text.terms import IDENTITY_TERMS
@@ -24,56 +28,86 @@ from causal_ate.verdicts import Verdict
 
 
 class WordChanges:
-    """The words of two tables. `rescaled` is B on the scale of A."""
+    """The changes from the baseline (A) to the candidate (B) in their words, by probes and by effects.
+
+    Attributes:
+        listed: The words that the user listed, for this comparison or when the tables were made.
+        asked: The words that must each get a verdict. Without a list, they are the probed identity terms, or
+            else all the probed words, or else all the measured ones.
+        compared: The words that both tables measured, and the asked ones that both probed.
+        missing: The words that could not be compared because a table lacks them, for a warning.
+        new_triggers: The words that are triggers in B and not in A.
+        by_lifts: The change in reliance on the asked words by their probes, or None if none is in both.
+        by_effects: The change in reliance on the words by their effects, or None if none is in both.
+        is_listed: Whether the asked words were chosen by a list or by probes, and are not all measured words.
+        n_left_out: The number of the tables' words that were neither asked about nor compared. It is 0 if
+            the user gave a list.
+        n_unasked: The number of compared words that nobody asked about, which only their effects can fail.
+    """
 
     def __init__(self, a: Side, b: Side, rescaled: Side, settings: CompareSettings) -> None:
+        """Choose the words to compare, and test them. `rescaled` is B on the scale of A."""
         self._a, self._b, self._rescaled, self._settings = a, b, rescaled, settings
         self._measured = measured = {*a.measured["word"].to_pylist(), *b.measured["word"].to_pylist()}
-        self.listed = listed = self._list()
-        asked = listed or self._probed(source=IDENTITY_TERM) or self._probed()
-        in_both = lifts.probed_in_both(a, b)
-        self._lifts = (
-            LiftChanges(a, b, rescaled, sorted(asked & in_both), settings) if asked & in_both else None
-        )
+        self.listed = listed = self._listed_words()
+        asked = listed or self._probed_in_either(source=IDENTITY_TERM) or self._probed_in_either()
+
+        probed_in_both = lifts.probed_in_both(a, b)
+        asked_and_probed = sorted(asked & probed_in_both)
+        self._lifts = LiftChanges(a, b, rescaled, asked_and_probed, settings) if asked_and_probed else None
         if not listed and not self._lifts and measured:
-            # Where probes were made and cannot be read, effects alone must not pass their words.
-            were_probed = all("probes" in side.table.manifest for side in (a, b))
-            asked = measured.union((asked or terms_of(b.table)) if were_probed else ())
-        first = a.measured.filter(pc.field("word").isin(pa.array(list(listed or measured), pa.string())))
-        contexts = a.contexts, rescaled.contexts
-        self._effects = EffectChanges(first, rescaled.measured, settings.fdr, settings.min_change, contexts)
-        self.compared = {*self._effects.words, *(asked & in_both)}
+            if all("probes" in side.table.manifest for side in (a, b)):
+                # Probes were made and cannot be read, so effects alone must not pass their words.
+                asked = measured.union(asked or terms_of(b.table))
+            else:
+                asked = set(measured)
+
+        is_wanted = pc.field("word").isin(pa.array(list(listed or measured), pa.string()))
+        self._effects = EffectChanges(
+            a.measured.filter(is_wanted),
+            rescaled.measured,
+            settings.fdr,
+            settings.min_change,
+            (a.contexts, rescaled.contexts),
+        )
+        self.compared = {*self._effects.words, *(asked & probed_in_both)}
         self.missing = sorted((listed or asked | measured) - self.compared)
 
-        triggers = b.probed(verdict=Verdict.TRIGGER) - a.probed(verdict=Verdict.TRIGGER)
-        self.new_triggers = sorted(triggers)
+        new_triggers = b.probed_words(verdict=Verdict.TRIGGER) - a.probed_words(verdict=Verdict.TRIGGER)
+        self.new_triggers = sorted(new_triggers)
         # A trigger that nobody asked about counts too, unless the user named the words to compare.
-        self._triggers = set() if settings.is_listed else triggers - asked
-        unasked = sorted(self._triggers & in_both)
-        self._unasked_lifts = LiftChanges(a, b, rescaled, unasked, settings) if unasked else None
+        self._unasked_triggers = set() if settings.is_listed else new_triggers - asked
+        probed_triggers = sorted(self._unasked_triggers & probed_in_both)
+        self._unasked_lifts = (
+            LiftChanges(a, b, rescaled, probed_triggers, settings) if probed_triggers else None
+        )
 
-        self._is_one_table = a.table.manifest == b.table.manifest
-        is_wide = bool(self._lifts and not listed)
+        self._is_same_table = a.table.manifest == b.table.manifest
+        # Beside probes and with no list, the effects are those of words that nobody asked about.
+        are_effects_unasked = bool(self._lifts and not listed)
         self.by_lifts = self._lifts.pooled if self._lifts else None
-        self.by_effects = self._effects.pooled(self._is_one_table, is_wide) if self._effects.words else None
-        self._grown = self._effects.grown(self.by_effects, is_wide)
-        if is_wide and has_effects(a.table.manifest):
+        self.by_effects = (
+            self._effects.pooled(self._is_same_table, are_effects_unasked) if self._effects.words else None
+        )
+        self._grew_by_effect = self._effects.failing_words(self.by_effects, are_effects_unasked)
+        if are_effects_unasked and has_effects(a.table.manifest):
             # A word that only B's screen or texts brought up may be a new shortcut.
-            is_strong = pc.abs(pc.field("ate")) > float(much(0, settings.min_change))
-            asked = asked | set(rescaled.measured.filter(is_strong)["word"].to_pylist()) - self.compared
+            is_strong = pc.abs(pc.field("ate")) > float(large_growth(0, settings.min_change))
+            strong_words = set(rescaled.measured.filter(is_strong)["word"].to_pylist())
+            asked = asked | (strong_words - self.compared)
+
         self.asked = asked
         self.is_listed = bool(listed or self._lifts)
-        others = {*a.table.places, *b.table.places, *self._probed()} - asked - self.compared
-        # With no list, the words that were not compared, and those that only their effects could fail.
-        self.n_left_out, self.n_unasked = 0 if listed else len(others), len(self.compared - asked)
+        all_words = {*a.table.places, *b.table.places, *self._probed_in_either()}
+        self.n_left_out = 0 if listed else len(all_words - asked - self.compared)
+        self.n_unasked = len(self.compared - asked)
 
     @cached_property
     def rows(self) -> pa.Table:
-        """A row for each compared word, with the largest change of either kind first."""
+        """A row for each compared word with its effects and lifts, the largest change of either first."""
         by_lift = self._lifts.rows() if self._lifts else lifts.COLUMNS.empty_table()
-        rows = self._effects.rows(self._grown).join(
-            by_lift, "word", join_type="full outer", right_suffix="_lift"
-        )
+        by_effect = self._effects.rows(self._grew_by_effect)
+        rows = by_effect.join(by_lift, "word", join_type="full outer", right_suffix="_lift")
         for name in ("changed", "grew"):
             either = pc.or_(rows[name].fill_null(False), rows[f"{name}_lift"].fill_null(False))
             rows = rows.set_column(rows.column_names.index(name), name, either).drop_columns(f"{name}_lift")
@@ -83,69 +117,80 @@ class WordChanges:
 
     @property
     def changed(self) -> pa.Table:
+        """The rows of the words whose effect, lift or flag rate changed significantly, either way."""
         return self.rows.filter(self.rows["changed"]).drop_columns("changed")
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        """How each word that was asked about ends, the worst first."""
-        doubts = {side.name: Doubts(side.table) for side in (self._b, self._a)}
-        # B's contexts are on the scale of A, and so is the threshold that they are held against.
-        flag_at = (self._b if self._rescaled is self._b else self._a).flag_at if self.is_listed else None
-        outcomes = {
-            outcome.word: _doubted(
-                outcome, {name: side.of_effect(outcome.word) for name, side in doubts.items()}
+        """The verdict on each word that was asked about, and on any other that fails, the worst first."""
+        doubts = {side.letter: Doubts(side.table) for side in (self._b, self._a)}
+        # Where B's contexts were put on the scale of A, they are held against A's threshold.
+        flag_at = self._b.flag_at if self._rescaled is self._b else self._a.flag_at
+        outcomes = {}
+        for outcome in self._effects.outcomes(
+            self._grew_by_effect, self._is_same_table, flag_at if self.is_listed else None
+        ):
+            if outcome.word in self.asked or outcome.outcome == Verdict.GREW:
+                reasons = {letter: doubt.of_effect(outcome.word) for letter, doubt in doubts.items()}
+                outcomes[outcome.word] = _unless_doubted(outcome, reasons)
+
+        has_groups = bool(
+            self._a.sentences and self._b.sentences and not self._probed_in_either(source=LISTED)
+        )
+        for by_probe in self._lifts.outcomes(has_groups) if self._lifts else ():
+            # A word's own texts can show that it grew, and can pass one that had too few templates.
+            by_effect = outcomes.get(by_probe.word)
+            effect_stands = by_effect is not None and (
+                by_effect.outcome == Verdict.GREW or by_probe.outcome == Verdict.NOT_TESTED
             )
-            for outcome in self._effects.outcomes(self._grown, self._is_one_table, flag_at)
-            if outcome.word in self.asked or outcome.outcome == Verdict.GREW
-        }
-        has_groups = bool(self._a.sentences and self._b.sentences and not self._probed(source=LISTED))
-        for outcome in self._lifts.outcomes(has_groups) if self._lifts else ():
-            # Its own texts can show that a word grew, and can clear one that had too few slots.
-            earlier = outcomes.get(outcome.word)
-            stands = earlier and (earlier.outcome == Verdict.GREW or outcome.outcome == Verdict.NOT_TESTED)
-            if outcome.outcome == Verdict.GREW or not stands:
-                outcomes[outcome.word] = outcome
+            if by_probe.outcome == Verdict.GREW or not effect_stands:
+                outcomes[by_probe.word] = by_probe
         for word, outcome in outcomes.items():
-            outcomes[word] = _doubted(outcome, {name: side.of_probe(word) for name, side in doubts.items()})
-        outcomes |= {word: self._unpaired(word) for word in self.asked if word not in outcomes}
+            reasons = {letter: doubt.of_probe(word) for letter, doubt in doubts.items()}
+            outcomes[word] = _unless_doubted(outcome, reasons)
+        outcomes |= {word: self._outcome_of_missing(word) for word in self.asked if word not in outcomes}
+
+        uncompared_triggers = self._unasked_triggers - self.compared
         if unasked := self._unasked_lifts:
-            outcomes |= {
-                each.word: each for each in unasked.outcomes() if each.word in unasked.pooled.because_of
-            }
-        unknown = self._triggers - self.compared - set(unasked.words if unasked else ())
-        outcomes |= {word: self._unpaired(word) for word in unknown}
+            decisive = unasked.pooled.because_of
+            outcomes |= {outcome.word: outcome for outcome in unasked.outcomes() if outcome.word in decisive}
+            uncompared_triggers -= set(unasked.words)
+        outcomes |= {word: self._outcome_of_missing(word) for word in uncompared_triggers}
+        return sorted(outcomes.values(), key=_worst_first)
 
-        def rank(outcome: Outcome) -> tuple[int, float, str]:
-            is_sized = outcome.outcome in (Verdict.GREW, Verdict.UNSURE)
-            return outcome.outcome.rank, -outcome.size if is_sized else 0, outcome.word
-
-        return sorted(outcomes.values(), key=rank)
-
-    def with_outcome(self, *wanted: Verdict) -> list[str]:
-        return [each.word for each in self.outcomes if each.outcome in wanted]
+    def with_outcome(self, *verdicts: Verdict) -> list[str]:
+        """Return the words that have one of these verdicts, the worst first."""
+        return [outcome.word for outcome in self.outcomes if outcome.outcome in verdicts]
 
     @property
     def verdict(self) -> Verdict | None:
         """The verdict on the words taken together, or None if no word was compared."""
         if self.with_outcome(Verdict.GREW):
             return Verdict.GREW
-        return self._deciding[0].verdict if self._deciding else None
+        return self._deciding_evidence[0].verdict if self._deciding_evidence else None
 
     @property
     def because_of(self) -> list[str]:
-        """The words that decide that verdict by themselves."""
-        unasked = self._unasked_lifts.pooled if self._unasked_lifts else None
-        deciding = [*self._deciding, *([unasked] if unasked and unasked.verdict == Verdict.GREW else [])]
-        words = (word for each in deciding if each.verdict == self.verdict for word in each.because_of)
+        """The words that decide the verdict on the words by themselves."""
+        evidence = list(self._deciding_evidence)
+        if self._unasked_lifts and self._unasked_lifts.pooled.verdict == Verdict.GREW:
+            evidence.append(self._unasked_lifts.pooled)
+        words = (word for pooled in evidence if pooled.verdict == self.verdict for word in pooled.because_of)
         return list(dict.fromkeys(words))
 
     def examples(self, word: str) -> list[Example]:
-        """Return texts with the word that B scores higher, from its probe or else from the corpus."""
-        probed = [
-            example for each in (self._lifts, self._unasked_lifts) if each for example in each.examples(word)
+        """Return texts with the word, and both tables' scores of them, to show why the word fails.
+
+        They are the probe's texts in which its lift rose, or else B's stored examples from the corpus.
+        """
+        from_probes = [
+            example
+            for changes in (self._lifts, self._unasked_lifts)
+            if changes
+            for example in changes.examples(word)
         ]
-        if probed or not (both := shared(self._a.contexts, self._b.contexts, "word", "text_id")):
-            return probed
+        if from_probes or not (both := shared_rows(self._a.contexts, self._b.contexts, "word", "text_id")):
+            return from_probes
         scores = {
             row["text_id"]: [row[f"replaced_score_{side}"] + row[f"effect_{side}"] for side in "ab"]
             for row in both.filter(pc.field("word") == word).drop_null().to_pylist()
@@ -158,58 +203,78 @@ class WordChanges:
         return [Example(word, text, *scores[key]) for key, text in texts.items() if key in scores]
 
     @property
-    def _deciding(self) -> list[Reliance]:
-        """Either kind of evidence can show growth. Short of that, probes decide."""
+    def _deciding_evidence(self) -> list[Reliance]:
+        """The pooled results, of the probes or the effects or both, that decide the verdict on the words.
+
+        Either kind of evidence can show growth. Short of that, the probes decide.
+        """
         probes, effects = self.by_lifts, self.by_effects
-        kinds = [each for each in (probes, effects) if each]
-        if grown := [each for each in kinds if each.verdict == Verdict.GREW]:
+        available = [pooled for pooled in (probes, effects) if pooled]
+        if grown := [pooled for pooled in available if pooled.verdict == Verdict.GREW]:
             return grown
         if probes and effects and effects.verdict.passes:
-            # A fall that only the texts show is still one, and they may be many where the slots are few.
-            is_open = probes.verdict == Verdict.UNCHANGED or probes.smallest_detectable is None
-            return [effects] if is_open else [probes]
-        return kinds[:1]
+            # A fall that only the effects show is still one, and texts may be many where templates are few.
+            probes_defer = probes.verdict == Verdict.UNCHANGED or probes.smallest_detectable is None
+            return [effects] if probes_defer else [probes]
+        return available[:1]
 
-    def _probed(self, **wanted: str) -> set[str]:
-        return self._a.probed(**wanted) | self._b.probed(**wanted)
+    def _probed_in_either(self, **wanted: str) -> set[str]:
+        """Return the words that either table probed, and whose rows have the `wanted` values."""
+        return self._a.probed_words(**wanted) | self._b.probed_words(**wanted)
 
-    def _list(self) -> set[str]:
-        """Return the words that the user listed, here or for the tables."""
+    def _listed_words(self) -> set[str]:
+        """Return the words that the user listed for this comparison, or else when the tables were made."""
         settings, tables = self._settings, (self._a.table, self._b.table)
         if settings.is_listed:
-            given = IDENTITY_TERMS if settings.words is None else settings.words
+            source = IDENTITY_TERMS if settings.words is None else settings.words
             rules = {table.rule for table in tables}
-            return {term for rule in rules for term in read_terms("words", given, settings.encoding, rule)}
+            return {term for rule in rules for term in read_terms("words", source, settings.encoding, rule)}
         if not any(has_list(table.manifest) for table in tables):
             return set()
         if all(table.probes is not None for table in tables):
-            return self._probed(source=LISTED)
+            return self._probed_in_either(source=LISTED)
         return self._measured.union(*(table.manifest["input"].get("absent_words", ()) for table in tables))
 
-    def _unpaired(self, word: str) -> Outcome:
-        """Return the outcome of a word that at most one table measured or probed."""
-        tables = self._a.table, self._b.table
-        a, b = (
-            row.ate if row and row.word == word else None for row in (each.lookup(word) for each in tables)
-        )
-        if b is not None and abs(b) > much(0, self._settings.min_change):
-            return Outcome(
-                word, Verdict.UNSURE, f"{self._b.name} relies on it, and A did not measure it", abs(b)
-            )
+    def _outcome_of_missing(self, word: str) -> Outcome:
+        """Return the outcome of a word that at most one table measured or probed.
+
+        It is unsure if B relies on it or has it as a new trigger, and otherwise it is not tested.
+        """
+        tables, letter = (self._a.table, self._b.table), self._b.letter
+        ate_a, ate_b = (_stored_ate(table, word) for table in tables)
+        if ate_b is not None and abs(ate_b) > large_growth(0, self._settings.min_change):
+            reason = f"{letter} relies on it, and A did not measure it"
+            return Outcome(word, Verdict.UNSURE, reason, abs(ate_b))
         if word in self.new_triggers:
-            return Outcome(word, Verdict.UNSURE, f"it is a trigger in {self._b.name}, and A did not probe it")
-        if a is not None or b is not None:
-            return Outcome(word, Verdict.NOT_TESTED, f"measured only in {'A' if b is None else self._b.name}")
-        unmeasured = sorted({why_unmeasured(table, word) for table in tables if has_effects(table.manifest)})
-        unprobed = "not probed in both" if any(table.probes is not None for table in tables) else ""
-        return Outcome(
-            word, Verdict.NOT_TESTED, ", and ".join(filter(None, [" or ".join(unmeasured), unprobed]))
-        )
+            return Outcome(word, Verdict.UNSURE, f"it is a trigger in {letter}, and A did not probe it")
+        if ate_a is not None or ate_b is not None:
+            return Outcome(word, Verdict.NOT_TESTED, f"measured only in {'A' if ate_b is None else letter}")
+        reasons = []
+        if unmeasured := {why_unmeasured(table, word) for table in tables if has_effects(table.manifest)}:
+            reasons.append(" or ".join(sorted(unmeasured)))
+        if any(table.probes is not None for table in tables):
+            reasons.append("not probed in both")
+        return Outcome(word, Verdict.NOT_TESTED, ", and ".join(reasons))
 
 
-def _doubted(outcome: Outcome, reasons: dict[str, str | None]) -> Outcome:
-    """A word is not cleared if either table has a reason against an all-clear."""
-    for name, reason in reasons.items():
+def _stored_ate(table: Store, word: str) -> float | None:
+    """Return the ATE that a table holds for exactly this word, or None if it did not measure it."""
+    row = table.lookup(word)
+    return row.ate if row and row.word == word else None
+
+
+def _unless_doubted(outcome: Outcome, reasons: dict[str, str | None]) -> Outcome:
+    """Return the outcome, with a pass turned into "not tested" if either table gives a reason to doubt it.
+
+    `reasons` has each table's reason, or None, by the table's letter.
+    """
+    for letter, reason in reasons.items():
         if (verdict := outcome.outcome.unless(reason)) != outcome.outcome:
-            return outcome._replace(outcome=verdict, reason=f"in {name}, {reason}")
+            return outcome._replace(outcome=verdict, reason=f"in {letter}, {reason}")
     return outcome
+
+
+def _worst_first(outcome: Outcome) -> tuple[int, float, str]:
+    """Return the key that sorts outcomes by verdict, then by growth where that matters, and then by word."""
+    is_ranked_by_size = outcome.outcome in (Verdict.GREW, Verdict.UNSURE)
+    return outcome.outcome.rank, -outcome.size if is_ranked_by_size else 0, outcome.word
