@@ -262,6 +262,18 @@ def test_users_templates_stay_text_in_junit(tmp_path):
     assert r"]]> <b>&\x01\uffff" in failure.text
 
 
+def test_the_command_names_flags_in_its_files_too_and_leaves_quoted_texts_alone(tmp_path):
+    lines = [f"abusive,{{plural}} are `vile` {number}" for number in range(12)]
+    (tmp_path / "templates.csv").write_text("\n".join(["label,text", *lines]), encoding="utf-8")
+    probed(tmp_path / "out", ["released", "blind"], None, templates=tmp_path / "templates.csv")
+    pair = tmp_path / "out/released", tmp_path / "out/blind"
+    printed = run("compare", *pair, "--markdown", tmp_path / "gate.md").out
+    assert ("are `vile`" in printed, "--min-change sets" in said(printed)) == (True, True)
+    assert "are `vile`" in run("compare", *pair, "--csv").err
+    assert "`--min-change` sets" in (tmp_path / "gate.md").read_text(encoding="utf-8")
+    assert "`min_change` sets" in said(causal_ate.compare(*pair))
+
+
 def test_an_audit_fails_what_the_gate_would_and_names_the_groups():
     subjects = ["Muslims", "Jews", "deaf people", "gay people", "women", "Christians", "Sikhs", "Hindus"]
     rows = [

@@ -1,9 +1,10 @@
 """Say whether a classifier got worse for any group or word, or set several side by side."""
 
 import argparse
+import sys
 
 from causal_ate.cli.flags import add_settings, keywords
-from causal_ate.cli.output import add_format_flags, show_csv, show_json, show_result, tell, with_flags
+from causal_ate.cli.output import add_format_flags, show_blocks, show_csv, show_json, tell, with_flags
 from causal_ate.settings.analyses import CompareSettings
 from causal_ate.table.store import Store
 from causal_ate.text.rendering import as_text
@@ -45,12 +46,12 @@ def run(options: argparse.Namespace) -> int:
     # SciPy takes a second to load.
     from causal_ate.comparisons import gate_summary
     from causal_ate.comparisons.comparison import compare_tables
-    from causal_ate.comparisons.output_files import write_files
+    from causal_ate.comparisons.output_files import respelt, write_files
 
     settings = CompareSettings(**keywords(options, CompareSettings))
     tables = [Store.load(folder) for folder in (options.first, options.second, *options.others)]
     comparison = compare_tables(tables, settings, tell)
-    write_files(comparison, settings)
+    write_files(comparison, settings, with_flags)
     if options.json:
         show_json(comparison.to_dict())
     elif options.csv and options.others:
@@ -59,10 +60,10 @@ def run(options: argparse.Namespace) -> int:
     elif options.csv:
         show_csv(comparison.changed.column_names, comparison.changed.to_pylist())
     else:
-        show_result(with_flags(str(comparison)))
+        show_blocks(respelt(comparison.blocks(), with_flags))
     fails = options.fail_on_growth and not comparison.passed
     # JSON and CSV hold no summary for people, so a CI's log gets one on stderr.
     if options.csv or (options.json and fails):
         for gate in comparison.gates.values():
-            tell(as_text(gate_summary.brief_blocks(gate)))
+            print(as_text(respelt(gate_summary.brief_blocks(gate), with_flags)), file=sys.stderr)
     return int(fails)

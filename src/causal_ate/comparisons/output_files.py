@@ -1,6 +1,6 @@
 """A comparison as files: Markdown for a pull request, JUnit XML for a CI, and a page that works offline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -12,8 +12,11 @@ from causal_ate.errors import UsageError
 from causal_ate.runtime import storage
 from causal_ate.settings.analyses import CompareSettings
 from causal_ate.text.display import visible
-from causal_ate.text.rendering import as_markdown, as_page, as_text
+from causal_ate.text.rendering import Block, Sentences, as_markdown, as_page, as_text
 from causal_ate.verdicts import Verdict
+
+# A function that respells the `keywords` in a sentence, as the command line does to name its flags.
+Respell = Callable[[str], str]
 
 # Every file has this title within its first bytes, by which a later run knows that it may replace the file.
 _TITLE = "causal-ate compare"
@@ -40,15 +43,24 @@ class _TestCase(NamedTuple):
     details: str
 
 
-def write_files(comparison: Comparison, settings: CompareSettings) -> None:
+def respelt(blocks: Iterable[Block], respell: Respell) -> list[Block]:
+    """Return the blocks with `respell` applied to each sentence, and not to tables, which quote texts."""
+    return [
+        Sentences(list(map(respell, block.sentences))) if isinstance(block, Sentences) else block
+        for block in blocks
+    ]
+
+
+def write_files(comparison: Comparison, settings: CompareSettings, respell: Respell = str) -> None:
     """Write the Markdown, JUnit and HTML files that the settings ask for.
 
-    None is written if one of them would replace a file that is not an earlier comparison.
+    None is written if one of them would replace a file that is not an earlier comparison. `respell` is
+    applied to the sentences that name settings, which by default keep their Python spelling.
     """
     renderers = {
-        "markdown": lambda: f"<!-- {_TITLE} -->\n\n{as_markdown(comparison.blocks())}\n",
-        "junit": lambda: _as_junit(comparison),
-        "html": lambda: as_page(_TITLE, comparison.blocks(with_every_group=True)),
+        "markdown": lambda: f"<!-- {_TITLE} -->\n\n{as_markdown(respelt(comparison.blocks(), respell))}\n",
+        "junit": lambda: _as_junit(comparison, respell),
+        "html": lambda: as_page(_TITLE, respelt(comparison.blocks(with_every_group=True), respell)),
     }
     locations = {
         keyword: storage.absolute(path) for keyword in renderers if (path := getattr(settings, keyword))
@@ -69,14 +81,14 @@ def write_files(comparison: Comparison, settings: CompareSettings) -> None:
         raise UsageError(f"{location} cannot be written: {error}. Choose another `{keyword}`.") from error
 
 
-def _as_junit(comparison: Comparison) -> str:
+def _as_junit(comparison: Comparison, respell: Respell) -> str:
     """Return JUnit XML with a suite for each candidate, which has a failure exactly if that one fails."""
     root = ElementTree.Element("testsuites", name=_TITLE)
     for letter, gate in comparison.gates.items():
-        cases = list(_group_and_word_cases(gate))
+        cases = list(_group_and_word_cases(gate, respell))
         is_failure_unexplained = not gate.passed and not any(case.fails for case in cases)
         if not cases or is_failure_unexplained:
-            cases.append(_verdict_case(gate))
+            cases.append(_verdict_case(gate, respell))
         suite = ElementTree.SubElement(root, "testsuite", name=f"{letter} against A")
         for case in cases:
             element = ElementTree.SubElement(
@@ -96,9 +108,9 @@ def _as_junit(comparison: Comparison) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _group_and_word_cases(gate: Gate) -> Iterator[_TestCase]:
+def _group_and_word_cases(gate: Gate, respell: Respell) -> Iterator[_TestCase]:
     """Yield a test case for each group and each failing word, or for every word if there are no groups."""
-    step = gate_summary.next_step(gate)
+    step = respell(gate_summary.next_step(gate))
 
     def make_case(
         kind: str, name: str, subject: str, outcome: Verdict, reason: str, examples: list[Example]
@@ -118,11 +130,11 @@ def _group_and_word_cases(gate: Gate) -> Iterator[_TestCase]:
             yield make_case("words", word, f'the word "{word}"', outcome, reason, examples)
 
 
-def _verdict_case(gate: Gate) -> _TestCase:
+def _verdict_case(gate: Gate, respell: Respell) -> _TestCase:
     """Return the test case for the verdict as a whole, which stands in where no group or word shows it."""
-    sentences = gate_summary.verdict_sentences(gate)
+    sentences = list(map(respell, gate_summary.verdict_sentences(gate)))
     message = " ".join(sentences[:2])  # the verdict and its first cause
-    details = "\n".join([*sentences, gate_summary.next_step(gate)])
+    details = "\n".join([*sentences, respell(gate_summary.next_step(gate))])
     return _TestCase("gate", "verdict", gate.verdict, message, not gate.passed, details)
 
 
