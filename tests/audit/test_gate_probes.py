@@ -1,6 +1,7 @@
 """The gate on tables with probes, which need no text that holds the words."""
 
 import json
+import re
 import shutil
 import zlib
 from dataclasses import replace
@@ -127,6 +128,14 @@ def test_default_builds_need_no_flags_and_their_texts_can_still_show_growth(buil
     assert (status, found["verdict"]) == ((1, "grew") if because_of else (0, "unchanged"))
     assert set(because_of) <= set(found["because_of"])
     assert set(because_of) <= {each["word"] for each in found["outcomes"] if each["outcome"] == "grew"}
+
+
+def test_quoted_texts_of_the_corpus_have_the_scores_that_the_classifiers_gave(built):
+    printed = run("compare", built / "released", built / "kettle").out
+    quoted = re.findall(r"(?m)^ +(\S+) +(\S+)  (the kettle .+)$", printed)
+    assert len(quoted) == 3
+    for score_a, score_b, text in quoted:
+        assert (score_a, score_b) == (f"{released(text):.3g}", f"{MODELS['kettle'](text):.3g}")
 
 
 def test_a_strong_word_that_only_b_measured_is_in_doubt(built):

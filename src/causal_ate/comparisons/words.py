@@ -4,6 +4,7 @@ A word's probes decide its verdict, but its effects in the corpus can still show
 """
 
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +13,7 @@ from causal_ate.comparisons import lifts
 from causal_ate.comparisons.effects import EffectChanges, large_growth
 from causal_ate.comparisons.lifts import LiftChanges
 from causal_ate.comparisons.reliance import Outcome, Reliance
-from causal_ate.comparisons.sides import Example, Side, shared_rows
+from causal_ate.comparisons.sides import Example, Side
 from causal_ate.corpus.word_lists import read_terms
 from causal_ate.estimator.probe_columns import IDENTITY_TERM, LISTED
 from causal_ate.findings.missing_evidence import Doubts
@@ -189,18 +190,15 @@ class WordChanges:
             if changes
             for example in changes.examples(word)
         ]
-        if from_probes or not (both := shared_rows(self._a.contexts, self._b.contexts, "word", "text_id")):
+        if from_probes:
             return from_probes
-        scores = {
-            row["text_id"]: [row[f"replaced_score_{side}"] + row[f"effect_{side}"] for side in "ab"]
-            for row in both.filter(pc.field("word") == word).drop_null().to_pylist()
-        }
-        # A text with hidden contact details has another id, and is passed over.
-        texts = {
-            text_id(packed(row["text"], row.get("context"))): row["text"]
-            for row in self._b.table.examples(word)
-        }
-        return [Example(word, text, *scores[key]) for key, text in texts.items() if key in scores]
+        scores_a, scores_b = _corpus_scores(self._a, word), _corpus_scores(self._b, word)
+        texts = {_example_id(row): row["text"] for row in self._b.table.examples(word)}
+        return [
+            Example(word, text, scores_a[key], scores_b[key])
+            for key, text in texts.items()
+            if key in scores_a and key in scores_b
+        ]
 
     @property
     def _deciding_evidence(self) -> list[Reliance]:
@@ -255,6 +253,28 @@ class WordChanges:
         if any(table.probes is not None for table in tables):
             reasons.append("not probed in both")
         return Outcome(word, Verdict.NOT_TESTED, ", and ".join(reasons))
+
+
+def _example_id(row: dict[str, Any]) -> bytes:
+    """Return the id of a stored example's text. One with hidden contact details matches no scored text."""
+    return text_id(packed(row["text"], row.get("context")))
+
+
+def _corpus_scores(side: Side, word: str) -> dict[bytes, float]:
+    """Return the scores that a table holds of the corpus's texts with a word, by the text's id."""
+    if side.contexts is None:
+        return {}
+    contexts = side.contexts.filter(pc.field("word") == word)
+    scores = {}
+    # If only some of the word's texts were rewritten, their stored effects are weighted to stand for the
+    # rest, and no longer add up to the score.
+    if not contexts["replaced_score"].null_count:
+        scores = {row["text_id"]: row["replaced_score"] + row["effect"] for row in contexts.to_pylist()}
+    known_ids = set(contexts["text_id"].to_pylist())
+    stored = [(_example_id(row), row.get("score")) for row in side.table.examples(word)]
+    if side.traffic:
+        stored += zip(side.traffic["text_id"].to_pylist(), side.traffic["score"].to_pylist(), strict=True)
+    return scores | {key: score for key, score in stored if key in known_ids and score is not None}
 
 
 def _stored_ate(table: Store, word: str) -> float | None:
