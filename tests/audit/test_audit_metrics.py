@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from causal_ate.audits.metrics import Ranking, audit_figures, cut_for, group_metrics
+from causal_ate.audits.metrics import Ranking, audit_figures, group_metrics, point_at_recall
 from causal_ate.text.terms import IDENTITY_TERMS, Terms
 from causal_ate.text.words import NEWEST_RULE
 
@@ -14,8 +14,8 @@ LABELS = np.array([True] * 4 + [False] * 4)
 
 
 def test_ties_at_the_threshold_are_shared_so_that_recall_is_exact():
-    assert cut_for(SCORES, LABELS, 0.5) == (0.5, 0.75, 0.5, 0.5)
-    assert cut_for(SCORES, LABELS, 0.25)[:3] == (0.9, 0.25, 0.0)
+    assert point_at_recall(SCORES, LABELS, 0.5) == (0.5, 0.75, 0.5, 0.5)
+    assert point_at_recall(SCORES, LABELS, 0.25)[:3] == (0.9, 0.25, 0.0)
     everything, group = group_metrics(SCORES, LABELS, [np.arange(8), np.array([1, 4, 6])], 0.5)
     assert everything[:2].tolist() == [1.5 / 4, 10 / 16]
     # BPSN: 0.9, 0.5 and 0.1 against 0.7 and 0.2. BNSP: 0.5 against 0.5 and 0.0.

@@ -157,8 +157,7 @@ def candidates_of(audit: dict[str, Any]) -> list[str]:
 
 def _other_scorers(audit: dict[str, Any]) -> list[str]:
     """Return the names of all the scorers but the classifier, which is stored first."""
-    _, *others = audit["thresholds"]
-    return others
+    return list(audit["thresholds"])[1:]
 
 
 def _featured_scorers(audit: dict[str, Any]) -> list[str]:
@@ -396,14 +395,14 @@ def _beside_classifier(figures: dict[str, Any], scorer: str) -> str:
 
 def values(audit: dict[str, Any]) -> Grid:
     """Return the summary table of every scorer's metrics, threshold and verdict, with a column for each."""
-    names, cuts = list(audit["thresholds"]), audit["thresholds"].values()
+    names, points = list(audit["thresholds"]), audit["thresholds"].values()
     rows = []
     for metric in _stored_metrics(audit):
         figures = audit[metric.group][metric.key]
         cells = (_format_value(metric.key, figures[name]) if name in figures else "" for name in names)
         rows.append([metric.title, *cells])
-    rows.append(["Threshold (score >=)", *(_format_threshold(cut["threshold"]) for cut in cuts)])
-    rows.append(["All texts: recall at that threshold", *(percent(cut["recall"]) for cut in cuts)])
+    rows.append(["Threshold (score >=)", *(_format_threshold(point["threshold"]) for point in points)])
+    rows.append(["All texts: recall at that threshold", *(percent(point["recall"]) for point in points)])
     if "verdicts" in audit:
         verdicts = (audit["verdicts"][name].removesuffix(" to judge") for name in _other_scorers(audit))
         rows.append(["Verdict against the classifier", "", *verdicts])

@@ -43,7 +43,7 @@ _MAX_WEIGHTS_AT_ONCE = 2_000_000
 _ROUNDING = 1e-6
 
 
-class Cut(NamedTuple):
+class OperatingPoint(NamedTuple):
     """A threshold, with the recall and the false-positive rate of flagging every score at or over it."""
 
     threshold: float
@@ -53,18 +53,22 @@ class Cut(NamedTuple):
     tied_share: float
 
 
-def cut_for(scores: Floats, labels: Labels, recall: float) -> Cut:
+def point_at_recall(scores: Floats, labels: Labels, recall: float) -> OperatingPoint:
     """Return the highest threshold that reaches `recall`, with the rates that it gives."""
     fprs, recalls, thresholds = roc_curve(labels, scores, drop_intermediate=False)
     index = int(np.searchsorted(recalls, recall - 1e-12).clip(min=1))
     tied_share = (recall - recalls[index - 1]) / max(recalls[index] - recalls[index - 1], 1e-300)
-    return Cut(float(thresholds[index]), float(recalls[index]), float(fprs[index]), min(float(tied_share), 1))
+    return OperatingPoint(
+        float(thresholds[index]), float(recalls[index]), float(fprs[index]), min(float(tied_share), 1)
+    )
 
 
-def _cut_at(scores: Floats, labels: Labels, flag_at: float) -> Cut:
+def _point_at_threshold(scores: Floats, labels: Labels, flag_at: float) -> OperatingPoint:
     """Return the recall and the false-positive rate at the fixed threshold `flag_at`."""
     flagged = scores >= flag_at
-    return Cut(flag_at, float(flagged[labels].mean()), float(flagged[~labels].mean()), tied_share=1)
+    return OperatingPoint(
+        flag_at, float(flagged[labels].mean()), float(flagged[~labels].mean()), tied_share=1
+    )
 
 
 def group_metrics(
@@ -118,8 +122,8 @@ def decisions(scores: Floats, labels: Labels, recall: float, flag_at: float | No
 
 def _flagged_at_recall(scores: Floats, labels: Labels, recall: float) -> Floats:
     """Return 1 or 0 for each text, and for ties with the threshold the fraction that makes `recall` exact."""
-    cut = cut_for(scores, labels, recall)
-    return np.where(scores == cut.threshold, cut.tied_share, scores > cut.threshold)
+    point = point_at_recall(scores, labels, recall)
+    return np.where(scores == point.threshold, point.tied_share, scores > point.threshold)
 
 
 def resampled_weights(labels: Labels, texts: Indices, resamples: int, seed: int) -> Iterator[Floats]:
@@ -290,7 +294,7 @@ def audit_figures(
     """
     fixed_thresholds = {name: None if name in table_scorers else flag_at for name in scores}
     if flag_at is not None:
-        recall = _cut_at(scores[CLASSIFIER], labels, flag_at).recall
+        recall = _point_at_threshold(scores[CLASSIFIER], labels, flag_at).recall
 
     all_rows = np.arange(len(labels))
     terms, column_values = _largest_first(texts_by_term), _largest_first(texts_by_group or {})
@@ -307,8 +311,12 @@ def audit_figures(
 
     thresholds = {}
     for name, fixed in fixed_thresholds.items():
-        cut = cut_for(scores[name], labels, recall) if fixed is None else _cut_at(scores[name], labels, fixed)
-        thresholds[name] = {"threshold": cut.threshold, "recall": cut.recall, "fpr": cut.fpr}
+        point = (
+            point_at_recall(scores[name], labels, recall)
+            if fixed is None
+            else _point_at_threshold(scores[name], labels, fixed)
+        )
+        thresholds[name] = {"threshold": point.threshold, "recall": point.recall, "fpr": point.fpr}
     return {
         "recall": recall,
         "flag_at": flag_at,

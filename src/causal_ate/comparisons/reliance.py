@@ -86,10 +86,11 @@ def outcomes_by_rules(
     """
     verdicts_and_reasons = list(rules)
     first_rules = np.argmax(list(rules.values()), axis=0).tolist()
-    return [
-        Outcome(word, *verdicts_and_reasons[rule], size)
-        for word, rule, size in zip(words, first_rules, sizes, strict=True)
-    ]
+    outcomes = []
+    for word, rule, size in zip(words, first_rules, sizes, strict=True):
+        verdict, reason = verdicts_and_reasons[rule]
+        outcomes.append(Outcome(word, verdict, reason, size))
+    return outcomes
 
 
 def largest_first(words: list[str], is_chosen: Which, changes: Floats) -> list[str]:
