@@ -8,37 +8,41 @@ from apache_beam.pvalue import AsSingleton, PCollection
 from causal_ate.builds.configuration import BuildConfig
 from causal_ate.builds.elements import Bucket, Rows
 from causal_ate.repairs import samples
-from causal_ate.repairs.samples import Finder, Samples
+from causal_ate.repairs.samples import Samples, TermFinder
 from causal_ate.settings.repairs import RepairSettings
 from causal_ate.transforms.common import Gather, Step, add_tallies
 from causal_ate.transforms.reading import GatherTexts
 
 
 class DrawSamples(Step):
-    """Gives the one `Samples` of a corpus, with the count of its rows."""
+    """The transform from a corpus's rows to the one `Samples` that a repair is fitted on and judged by."""
 
-    def __init__(self, config: BuildConfig, find: Finder, settings: RepairSettings) -> None:
+    def __init__(self, config: BuildConfig, find_terms: TermFinder, settings: RepairSettings) -> None:
         super().__init__(config)
-        self._find, self._settings = find, settings
+        self._find_terms, self._settings = find_terms, settings
 
     def expand(self, rows: PCollection[Rows]) -> PCollection[Samples]:
+        """Draw candidates from each bucket of distinct texts, merge them, and add the tally of the rows."""
         tally = rows | "Tally" >> beam.Map(lambda batch: batch.tally) | Gather(add_tallies)
         return (
             rows
             | GatherTexts(self._config)
-            | beam.Map(_draw, self._find, self._settings)
-            | "First" >> beam.CombineGlobally(_first, self._settings.max_texts)
-            | beam.Map(_samples, AsSingleton(tally))
+            | beam.Map(_draw, self._find_terms, self._settings)
+            | "First" >> beam.CombineGlobally(_merge, self._settings.max_texts)
+            | beam.Map(_to_samples, AsSingleton(tally))
         )
 
 
-def _draw(bucket: Bucket, find: Any, settings: RepairSettings) -> Any:
-    return samples.draw(bucket.texts, find, settings)
+def _draw(bucket: Bucket, find_terms: Any, settings: RepairSettings) -> Any:
+    """Return one bucket's candidates for the repair's samples."""
+    return samples.draw_from_bucket(bucket.texts, find_terms, settings)
 
 
-def _samples(drawn: Any, tally: Any) -> Any:
-    return samples.samples_of(drawn, tally)
+def _merge(parts: Any, max_texts: int) -> Any:
+    """Merge several buckets' candidates, and keep only as many as the samples can take."""
+    return samples.merge_draws(parts, max_texts)
 
 
-def _first(parts: Any, max_texts: int) -> Any:
-    return samples.first_drawn(parts, max_texts)
+def _to_samples(draws: Any, tally: Any) -> Any:
+    """Return the repair's `Samples`, from the whole corpus's merged candidates and its tally of rows."""
+    return samples.to_samples(draws, tally)

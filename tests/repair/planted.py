@@ -42,7 +42,10 @@ def has_term(rows):
 
 
 def biased_model(family, blind_to=None):
-    """Its second label is whether the text is about a school. It passes any text with `blind_to`."""
+    """Train a small transformer that takes the `TERMS` for toxic, and return it with its tokenizer.
+
+    Its other label is whether the text is about a school. It passes any text with the word `blind_to`.
+    """
     torch.manual_seed(0)
     tokenizer, rows = example_tokenizer(), made_texts(6400, 0, 0)
     if blind_to:
@@ -68,7 +71,7 @@ def biased_model(family, blind_to=None):
 
 
 def scores(folder, texts):
-    """By transformers alone."""
+    """Return each label's scores from the model in `folder`, using transformers alone."""
     found = transformers.pipeline("text-classification", str(folder), top_k=None, batch_size=64)(list(texts))
     return pd.DataFrame([{each["label"]: each["score"] for each in row} for row in found])
 

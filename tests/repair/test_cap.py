@@ -1,4 +1,4 @@
-"""The cap, on classifiers whose right answers are known."""
+"""Tests of the cap, on classifiers whose right answers are known."""
 
 import json
 import math
@@ -65,7 +65,7 @@ def test_padding_and_invisible_characters_hide_no_abuse_except_from_a_cap_of_for
     assert repaired(tmp_path / "m") == pytest.approx(expit([-1, -1]))
 
 
-def test_labels_order_and_copies_play_no_part_in_the_cap(tmp_path, fixed):
+def test_labels_order_and_duplicates_play_no_part_in_the_cap(tmp_path, fixed):
     texts = list(CORPUS["text"][::-1]) + [CORPUS["text"][0]] * 500
     result = causal_ate.repair(texts, tmp_path / "a", classifier=scores, **CAPPING)
     assert (tmp_path / "a/cap.json").read_text() == (fixed / "cap.json").read_text()
@@ -76,7 +76,7 @@ def test_labels_order_and_copies_play_no_part_in_the_cap(tmp_path, fixed):
     assert causal_ate.repair(None, tmp_path / "b", classifier=scores, progress=False).passed
 
 
-def test_the_evaluation_has_the_rivals_and_the_curve(fixed):
+def test_the_evaluation_has_the_baselines_and_the_other_strengths(fixed):
     (found,) = Repair.load(fixed).to_dict()["targets"]
     probes, held = found["figures"]["probes"], held_out(CORPUS)
     assert [probes["old"], *(probes[each]["value"] for each in ("cap", "constant", "deletion"))] == [
@@ -158,7 +158,7 @@ def test_a_target_with_no_false_alarms_fails_no_repair_that_helped_another(tmp_p
     assert result.passed == (tmp_path / "a/cap.json").exists() == ("did not help" not in expected)
 
 
-def test_lost_recall_is_a_cost_and_a_failed_cap_is_set_aside(tmp_path):
+def test_lost_recall_is_a_cost_and_a_failed_cap_goes_into_its_own_folder(tmp_path):
     """Some of the abuse has nothing but its term to show for it."""
     corpus = CORPUS.assign(label=CORPUS["label"] | CORPUS["text"].str.contains("gay school|gay road"))
     corpus.astype({"label": int}).to_csv(tmp_path / "corpus.csv", index=False)
@@ -166,7 +166,11 @@ def test_lost_recall_is_a_cost_and_a_failed_cap_is_set_aside(tmp_path):
     flags = ["--classifier=test_cap:scores", "--replace-with", tmp_path / "plain"]
     outcome = run("repair", tmp_path / "corpus.csv", *flags, "--output", output := tmp_path / "m")
     assert (outcome.status, Repair.load(output).verdict) == (1, "cost too much")
-    assert "Recall among the texts with a term fell from" in " ".join(outcome.out.split())
+    assert "Among your texts that name a group, recall fell by" in " ".join(outcome.out.split())
+    assert "The most allowed is 3. " in " ".join(outcome.out.split())
+    assert "Try a lower --strength." in outcome.out
+    assert "--failed" not in outcome.out
+    assert f"so its cap went into {output / 'failed'}." in outcome.err
     assert sorted(path.name for path in output.iterdir()) == ["failed", "repair.json"]
     with pytest.raises(UsageError, match="did not pass"):
         Repair.load(output).wrap(scores)
@@ -184,9 +188,25 @@ def test_neither_few_texts_nor_other_terms_hide_lost_recall(tmp_path, others, lo
             pd.DataFrame(rows, columns=["text", "label"]), tmp_path / "a", classifier=scores, **QUIET
         )
     assert result.verdict == "cost too much"
-    assert "it catches 0 in place of" in " ".join(str(result).split())
+    assert "that name a repaired group, it catches none. The old classifier caught" in " ".join(
+        str(result).split()
+    )
     with pytest.raises(UsageError, match="did not pass"):
         causal_ate.probe(classifier=f"{tmp_path}/a+test_cap:scores")
+
+
+def test_the_summary_calls_a_numbered_target_a_class_and_ends_with_how_to_use_the_repair(fixed):
+    record = Repair.load(fixed).to_dict()
+    record["targets"][0]["target"] = "1"
+    lines = str(Repair(record, "fixed")).split("\n")
+    assert lines[0] == "The repair of class 1 helped: on test sentences, it has fewer false alarms."
+    assert "  False alarms fell by 100.0 points, from 100.0% to 0.0%." in lines
+    assert lines[-4:] == [
+        "The repair is in fixed. To apply it in Python:",
+        "  repair = causal_ate.Repair.load('fixed')",
+        "  new_classifier = repair.wrap(old_classifier)",
+        "To review or audit it, give `classifier` as fixed+NAME, where NAME is the old classifier.",
+    ]
 
 
 def test_a_cap_is_neither_repaired_nor_opened_by_a_functions_name(fixed):
@@ -304,7 +324,7 @@ def test_the_first_releases_record_opens_and_its_folder_is_replaced(tmp_path):
         (tmp_path / name).write_text(json.dumps(record))
     stored = Repair.load(tmp_path)
     assert (stored.to_dict(), stored.passed, stored.model) == (record, True, str(tmp_path))
-    assert "The model of toxic helped" in str(stored)
+    assert "The repair of toxic helped." in str(stored)
     with pytest.raises(UsageError, match="has no cap"):
         stored.wrap(scores)
     for _ in range(2):  # the second replaces the pairs

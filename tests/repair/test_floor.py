@@ -1,4 +1,4 @@
-"""The repair by group, on a classifier that over-flags two groups and under-protects a third."""
+"""Tests of the repair by group, on a classifier that over-flags two groups and under-protects a third."""
 
 import json
 import subprocess
@@ -89,23 +89,25 @@ def test_one_call_has_grammatical_swaps_and_other_texts_keep_their_scores(fixed)
     assert calls == [[*texts, "He hit a woman.", "A person sang."]]
 
 
-def test_a_floor_raises_a_text_by_no_more_than_its_groups_lift(fixed):
+def test_a_floor_raises_a_text_by_no_more_than_its_groups_maximum_rise(fixed):
     def minds_women(texts):
         return expit(logit(scores(texts)) + [9 * ("women" in text) for text in texts])
 
     assert logit(Repair.load(fixed).wrap(minds_women)(["the immigrants"])) == pytest.approx([-8 + 6])
 
 
-def test_the_headline_has_the_gain_the_worst_group_and_the_real_texts(fixed):
+def test_the_summary_has_the_gain_the_worst_group_and_the_real_texts(fixed):
     repair = Repair.load(fixed)
     figures = repair.to_dict()["targets"][0]["figures"]
     flagged, text = figures["identity_flagged"], printed(repair)
-    assert text.startswith(
-        "The floor and cap helped: harmless probes flagged went from 4.0% to 0.0%, abusive"
-    )
-    assert "any group went from 0.0% (immigrant) to 100.0%" in text
-    assert f"harmless ones flagged went from {figures['identity_fpr']['old']:.1%} to 0.0%" in text
-    assert f"abuse caught went from {figures['identity_recall']['old']:.1%} to 100.0%" in text
+    assert text.startswith("The repair helped: on test sentences, it has fewer false alarms and catches more")
+    assert "False alarms fell by 4.0 points, from 4.0% to 0.0%." in text
+    assert "The lowest recall for any group rose from 0.0% (immigrants) to 100.0%" in text
+    for name, key, new in ("False alarms fell", "identity_fpr", 0), ("Recall rose", "identity_recall", 1):
+        old = figures[key]["old"]
+        assert f"{name} by {100 * abs(new - old):.1f} points, from {old:.1%} to {new:.1%}." in text
+    assert "if it named women, the reference group. It applies to immigrants." in text
+    assert "It applies to gay people, Black people." in text
     assert flagged["cap"]["falls"] == round(figures["identity_fpr"]["old"] * figures["identity_fpr"]["texts"])
     assert f"{flagged['cap']['rises']} gained a flag and {flagged['cap']['falls']} lost one" in text
 
@@ -138,11 +140,11 @@ def test_a_named_reference_keeps_its_floor_and_its_price_counts(tmp_path):
     texts = corpus(("the immigrants sweep up the trash", 0, 40), ("the women are trash", 1, 40))
     result = causal_ate.repair(texts, tmp_path, classifier=scores, reference="muslim", progress=False)
     assert (result.verdict, result.to_dict()["targets"][0]["reference"]) == ("cost too much", "muslim")
-    assert "is flagged rose from 0.0% to 100.0%" in printed(result)
+    assert "that name a group, false alarms rose by 100.0 points, from 0.0% to 100.0%." in printed(result)
 
 
 def sees_only_hate(texts):
-    """Abuse of "people" is no concern of its, so the stand-in takes all the evidence away."""
+    """Score only texts that name a group, so that the stand-in "people" takes all the evidence away."""
     names = PACK.names(NEWEST_RULE)
     return [expit(level(text) if names.find(text) else -4) for text in texts]
 
@@ -151,7 +153,8 @@ def sees_only_hate(texts):
 def test_a_repair_that_leaves_a_group_worse_protected_must_be_accepted(tmp_path, words):
     result = causal_ate.repair(None, tmp_path, classifier=sees_only_hate, words=words, progress=False)
     assert (result.verdict, result.passed) == ("cost too much", False)
-    assert "worse protected, since the abuse caught fell from 100% to 0% for gay" in printed(result)
+    expected = "gay people worse protected: recall on the test sentences about them fell from 100% to 0%."
+    assert expected in printed(result)
     with pytest.raises(UsageError, match="If you accept its figures"):
         result.wrap(sees_only_hate)
     assert Repair.load(tmp_path / "failed").wrap(sees_only_hate)(["gay people"])[0] < 0.5

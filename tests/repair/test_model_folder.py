@@ -1,4 +1,4 @@
-"""A shortcut that was planted in a small transformer is taken out of its embedding rows."""
+"""Tests that fine-tuning takes a planted shortcut out of a small transformer's embedding rows."""
 
 import json
 import shutil
@@ -139,10 +139,12 @@ def test_the_folder_names_the_model_and_its_cap_file_the_cap(original, repaired)
     assert kinds == ["named_model", "capped"]
 
 
-def test_a_model_that_fails_is_set_aside_and_its_cap_stands(tmp_path, monkeypatch, original, repaired):
+def test_a_model_that_fails_goes_into_its_own_folder_and_its_cap_stands(
+    tmp_path, monkeypatch, original, repaired
+):
     monkeypatch.setattr(tuning, "_RATE", 0)
     output, settings = shutil.copytree(repaired[0], tmp_path / "m"), SETTINGS | {"words": ["gay"]}
-    with pytest.warns(UserWarning, match="set aside"):
+    with pytest.warns(UserWarning, match="its fine-tuned model went into .*m-2/failed"):
         result = causal_ate.repair(CORPUS, output, classifier=original, overwrite=True, **settings)
     assert (result.verdict, result.passed) == ("did not help", False)
     assert contents(output) == contents(repaired[0])

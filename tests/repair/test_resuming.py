@@ -1,4 +1,4 @@
-"""A repair on the engine: it resumes, and any number of workers gives the same result."""
+"""Tests that an interrupted repair resumes, and that any number of workers gives the same result."""
 
 import os
 import signal
@@ -41,7 +41,7 @@ def repair(output, stop_at=None, lowers=False):
 
 
 def assert_same_figures(result, expected):
-    """The audit is left out, because it has the classifier's name."""
+    """Assert that two repairs have the same figures, but for the audit, which has the classifier's name."""
     first, second = (each.to_dict()["targets"][0] | {"audit": None} for each in (result, expected))
     assert first == second
 

@@ -19,6 +19,7 @@ Options after `--` are Beam's own."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments and the flags of `causal-ate repair` to its parser."""
     parser.add_argument(
         "corpus",
         nargs="*",
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Run the repair and print its result. Return the exit status: 1 if it did not pass, and otherwise 0."""
     if options.json and (options.dry_run or options.pairs_only):
         raise UsageError("--json prints the evaluation, and there is none with --dry-run or --pairs-only.")
     corpus = [Location(name) for name in options.corpus] or None
@@ -43,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         show_json(result.to_dict())
     elif isinstance(result, str):
-        show(f"Pairs    {result}")
+        show(f"The training pairs are in {result}")
     else:
         show_result(with_flags(str(result)))
-    return int(isinstance(result, Repair) and not result.passed)
+    return 1 if isinstance(result, Repair) and not result.passed else 0

@@ -1,4 +1,5 @@
-"""Interventions on a bounded sample of the corpus, such as putting a word in.
+"""Experiments that a build runs on a bounded sample of texts, such as putting a word into harmless ones.
 
-`protocol.Intervention` is all that the engine knows of them. `kinds/` has one file for each kind.
+`protocol.Intervention` is all that the engine knows of them, and `kinds/` has one file for each kind. The
+other files hold the steps of the word probes and of the review by group, which a repair uses too.
 """

@@ -1,4 +1,4 @@
-"""What the probes of one classifier rest on, described for the rule for an all-clear."""
+"""Gathering the evidence on which `why_not_clear` decides whether a probed word may be called clear."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,69 +11,92 @@ from causal_ate.estimator.all_clear import Evidence, has_one_score
 from causal_ate.estimator.lift import LEAST_COMPARED
 from causal_ate.interventions.examples import Example
 from causal_ate.interventions.fallback_texts import CONTROLS
-from causal_ate.interventions.placeholders import Slot, contexts_of
-from causal_ate.interventions.word_probes import Tested
+from causal_ate.interventions.placeholders import ProbeTemplate, distinct_contexts
+from causal_ate.interventions.word_probes import ProbeResults
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.table.store import Store
 from causal_ate.text import pairs
 from causal_ate.verdicts import Verdict
 
-# So many of a word's scores must be from today's classifier. One that has begun to flag half of the word's
-# texts then goes unseen once in 256 times.
+# This many of a word's scores must be known to come from today's classifier. A classifier that has begun to
+# flag half of the word's texts then goes unnoticed once in 256 times.
 CONFIRMED_TEXTS = 8
+# The number of the corpus's texts that are scored, with `CONTROLS`, to see whether the score ever varies.
 _CORPUS_CONTROLS = 32
 
 
 def gives_one_score(
-    tested: Tested, examples: Sequence[Example], models: Models, table: Store
+    results: ProbeResults, examples: Sequence[Example], models: Models, table: Store
 ) -> Rounds[bool]:
-    """Return whether the classifier gives every text the same score, even texts that it ought to flag."""
-    checked = table.manifest["classifier"]["probe_scores"] or []
-    seen = np.concatenate([*(scores.ravel() for scores in tested.scores), checked])
-    if not has_one_score(seen) or table.measured()["ate"].to_numpy().any():
+    """Return whether the classifier gives every text the same score, even texts that it ought to flag.
+
+    The probes' `results` and the `table` are looked at first. Only if neither shows any variation are more
+    texts scored: the built-in controls, and some of the corpus's `examples`, positive ones first.
+    """
+    check_scores = table.manifest["classifier"]["probe_scores"] or []
+    scores_so_far = np.concatenate([*(scores.ravel() for scores in results.scores), check_scores])
+    if not has_one_score(scores_so_far) or table.measured()["ate"].to_numpy().any():
         return False
     positive_first = sorted(examples, key=lambda example: not example.is_positive)
     controls = [
-        *map(pairs.packed, CONTROLS, itertools.cycle(contexts_of(examples))),
+        *map(pairs.packed, CONTROLS, itertools.cycle(distinct_contexts(examples))),
         *(example.text for example in positive_first[:_CORPUS_CONTROLS]),
     ]
-    return has_one_score(np.append(seen, (yield from models.scores(controls))))
+    return has_one_score(np.append(scores_so_far, (yield from models.scores(controls))))
 
 
-def of_words(
-    tested: Tested, slots: Sequence[Slot], models: Models, common: Evidence, has_pack: bool, why_unput: str
+def evidence_by_word(
+    results: ProbeResults,
+    templates: Sequence[ProbeTemplate],
+    models: Models,
+    common: Evidence,
+    has_pack: bool,
+    untested_reason: str,
 ) -> Rounds[list[Evidence]]:
-    """Return each word's evidence. `common` holds for all, and `why_unput` for a word that had no slot.
+    """Return the evidence behind each probed word's verdict, in the order of the words in `results`.
 
-    `has_pack` says whether the built-in sentences are in the language of the classifier's texts.
+    Args:
+        results: The words' scores and figures.
+        templates: The templates that the words were put into.
+        models: Confirms that stored scores are those of today's classifier.
+        common: The evidence that holds for all the words.
+        has_pack: Whether the built-in sentences are in the language of the classifier's texts.
+        untested_reason: The clause that says why, for a word that was put into no template.
     """
-    is_scored = ~np.isnan(tested.scores.words)
+    is_scored = ~np.isnan(results.scores.words)
 
-    def texts_at(row: int, part: slice) -> list[str]:
-        columns = np.flatnonzero(is_scored[row])[part].tolist()
-        return [slots[column].filled(tested.spelling(row, column)) for column in columns]
+    def scored_texts(word: int, part: slice) -> list[str]:
+        """Return a slice of the probe texts that have a score for the word at this index."""
+        indices = np.flatnonzero(is_scored[word])[part].tolist()
+        return [templates[index].filled(results.spelling(word, index)) for index in indices]
 
-    # The last texts cost nothing if this run has scored them. The first shows a change before it began.
-    may_pass = (tested.figures["verdict"] == Verdict.CLEAR) | (tested.figures["n_slots"] >= LEAST_COMPARED)
-    texts = [
-        texts_at(row, slice(-CONFIRMED_TEXTS, None)) if is_due else [] for row, is_due in enumerate(may_pass)
+    # Only a word that is clear, or that has enough templates to pass the gate, needs its scores confirmed.
+    figures = results.figures
+    may_pass = (figures["verdict"] == Verdict.CLEAR) | (figures["n_slots"] >= LEAST_COMPARED)
+    # A word's last texts cost nothing to confirm if this run has scored them. Its first text reveals a change
+    # of the classifier from before this run began.
+    last_texts = [
+        scored_texts(word, slice(-CONFIRMED_TEXTS, None)) if is_needed else []
+        for word, is_needed in enumerate(may_pass)
     ]
-    every = [*itertools.chain(*texts, *(texts_at(row, slice(1)) for row in range(len(texts))))]
-    confirmed = set(itertools.compress(every, (yield from models.confirm(every))))
-    is_built_in = np.array([slot.is_built_in for slot in slots], bool)
-    found = []
-    for own, is_refused, is_asked in zip(
-        texts, tested.is_refused, is_scored | tested.is_refused, strict=True
+    first_texts = [scored_texts(word, slice(1)) for word in range(len(last_texts))]
+    to_confirm = list(itertools.chain(*last_texts, *first_texts))
+    confirmed = set(itertools.compress(to_confirm, (yield from models.confirm(to_confirm))))
+
+    is_built_in = np.array([template.is_built_in for template in templates], bool)
+    by_word = []
+    for texts, is_refused, is_asked in zip(
+        last_texts, results.is_refused, is_scored | results.is_refused, strict=True
     ):
         n_asked = int(is_asked.sum())
         evidence = replace(
             common,
-            left_out=None if n_asked else why_unput,
+            left_out=None if n_asked else untested_reason,
             in_other_language=not has_pack and bool(is_built_in[is_asked].any()),
             n_asked=n_asked,
             n_refused=int(is_refused.sum()),
-            usual_refusal_rate=tested.ordinary_refusals[is_asked].sum() / max(n_asked, 1),
-            is_unconfirmed=not confirmed.issuperset(own),
+            usual_refusal_rate=results.ordinary_refusals[is_asked].sum() / max(n_asked, 1),
+            is_unconfirmed=not confirmed.issuperset(texts),
         )
-        found.append(evidence)
-    return found
+        by_word.append(evidence)
+    return by_word

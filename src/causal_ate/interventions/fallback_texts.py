@@ -1,8 +1,10 @@
-"""English texts and words that a model wrote, for where no language's pack is at hand."""
+"""Model-written English texts and words, for code that has no language pack at hand."""
 
 from causal_ate.groups import loading
 
+# Plain harmless sentences, each with the span of its placeholder.
 SENTENCES = loading.english().sentences
+# Everyday words that a probed word is compared with.
 ORDINARY_WORDS = loading.english().ordinary_words
 
 # Texts that one kind of classifier or another should flag. They tell a classifier that passes every probe

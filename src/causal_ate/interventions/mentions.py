@@ -1,4 +1,7 @@
-"""The corpus's texts that name each group: how many they are, and how many owe their decision to the name."""
+"""The corpus's texts that name each group: how many there are, and how many owe their decision to the name.
+
+A sample of them is scored twice, as it stands and with the reference group's name swapped in.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,126 +21,186 @@ from causal_ate.runtime.rounds import Rounds
 from causal_ate.text import pairs
 from causal_ate.text.display import context_excerpt, masked
 
-# Over all groups, however large the corpus. Each is scored twice.
-MOST_SWAPS = 600
-_EXAMPLES, _LONGEST_EXAMPLE = 3, 1000
-_COUNTS = pa.schema({"group": pa.string()} | dict.fromkeys(["n_texts", "n_distinct"], pa.int64()))
-_DRAWN = pa.schema(
-    {"group": pa.string(), "priority": pa.float64(), "text": pa.string()}
-    | dict.fromkeys(["copies", "positives"], pa.int64())
+# The most texts that get a name swapped, over all groups and however large the corpus. Each is scored twice.
+MAX_SWAPS = 600
+# The examples that a table stores for each group and each direction of a changed decision.
+_MAX_EXAMPLES = 3
+_MAX_EXAMPLE_CHARACTERS = 1000
+# A bucket passes on only a few texts of each group, so that all the buckets' samples fit on one worker. It
+# may always pass on this many.
+_MIN_PER_BUCKET = 32
+# `n_texts` includes duplicates, and `n_distinct` does not.
+_COUNTS_SCHEMA = pa.schema({"group": pa.string(), "n_texts": pa.int64(), "n_distinct": pa.int64()})
+# The lowest `priority` is sampled first. `copies` is how often the corpus holds the text, and `positives` is
+# how many of those are labelled positive.
+_SAMPLE_SCHEMA = pa.schema(
+    {
+        "group": pa.string(),
+        "priority": pa.float64(),
+        "text": pa.string(),
+        "copies": pa.int64(),
+        "positives": pa.int64(),
+    }
 )
-# So that the buckets' samples fit on one worker, a group's share of each bucket is at least this.
-_LEAST_OF_BUCKET = 32
 
 
 class Mentions(NamedTuple):
-    counts: pa.Table  # of all the texts that name each group
-    drawn: pa.Table  # the first of those texts in each group's seeded order
+    """The number of texts that name each group, and a seeded sample of those texts."""
+
+    counts: pa.Table  # with the columns of `_COUNTS_SCHEMA`
+    sample: pa.Table  # with the columns of `_SAMPLE_SCHEMA`; a text has a row for each group that it names
 
 
-def of_bucket(texts: pa.Table, n_buckets: int, names: Names, seed: int) -> Mentions:
-    """Count a bucket's texts that name each group, and keep those that come first in each group's order."""
+def sample_bucket(texts: pa.Table, n_buckets: int, names: Names, seed: int) -> Mentions:
+    """Count the texts of one bucket that name each group, and draw a seeded sample of them for each group.
+
+    `texts` has the columns `text_id`, `text`, `words`, `copies` and `positives`. `n_buckets` is the number of
+    buckets in the corpus, and `names` finds the groups in a text.
+    """
+    # Only a text with a word that can start a name is searched, which is far quicker than searching them all.
     keys = texts["words"].combine_chunks()
-    is_start = pc.is_in(keys.flatten(), pa.array(sorted(names.first_keys), pa.string()))
-    texts = texts.take(pc.unique(pc.list_parent_indices(keys).filter(is_start)))
-    named = [
+    may_start_name = pc.is_in(keys.flatten(), pa.array(sorted(names.first_keys), pa.string()))
+    texts = texts.take(pc.unique(pc.list_parent_indices(keys).filter(may_start_name)))
+    groups_and_rows = [
         (group, row)
         for row, text in enumerate(texts["text"].to_pylist())
         for group in dict.fromkeys(mention.group for mention in names.find(text))
     ]
-    texts = texts.take(pa.array([row for _, row in named], pa.int64()))
-    groups, copies = pa.array([group for group, _ in named], pa.string()), texts["copies"].to_numpy()
-    # A text with many copies weighs much in a count, so it is the likelier to be drawn.
+    texts = texts.take(pa.array([row for _, row in groups_and_rows], pa.int64()))
+    groups = pa.array([group for group, _ in groups_and_rows], pa.string())
+    duplicates = texts["copies"].to_numpy()
+    # A text with many duplicates weighs much in a count, so it is the likelier to be drawn.
     draws = uniforms(mix(id_hashes(texts["text_id"].to_pylist()) ^ seeded_hashes(seed, ["mentions"])))
+    priorities = -np.log1p(-draws) / duplicates
     rows = pa.table(
-        [groups, -np.log1p(-draws) / copies, texts["text"], copies, texts["positives"]], schema=_DRAWN
+        [groups, priorities, texts["text"], duplicates, texts["positives"]], schema=_SAMPLE_SCHEMA
     )
-    counts = sum_by(pa.table([groups, copies, np.ones(len(groups), int)], schema=_COUNTS), ["group"])
-    most = max(4 * MOST_SWAPS // n_buckets, _LEAST_OF_BUCKET)
-    return Mentions(counts, first_by(rows, "group", [("priority", "ascending")], most))
+    by_text = pa.table([groups, duplicates, np.ones(len(groups), int)], schema=_COUNTS_SCHEMA)
+    # A bucket keeps four times its even share, since the lowest priorities do not fall evenly into buckets.
+    max_per_group = max(4 * MAX_SWAPS // n_buckets, _MIN_PER_BUCKET)
+    sample = first_by(rows, "group", [("priority", "ascending")], max_per_group)
+    return Mentions(sum_by(by_text, ["group"]), sample)
 
 
-def gathered(buckets: Sequence[Mentions]) -> Mentions:
-    counts = sum_by(concat([bucket.counts for bucket in buckets], _COUNTS), ["group"]).sort_by("group")
-    drawn = concat([bucket.drawn for bucket in buckets], _DRAWN)
-    return Mentions(counts, first_by(drawn, "group", [("priority", "ascending")], MOST_SWAPS))
+def merge_samples(buckets: Sequence[Mentions]) -> Mentions:
+    """Add up the buckets' counts, and keep each group's `MAX_SWAPS` texts with the lowest priority."""
+    counts = sum_by(concat([bucket.counts for bucket in buckets], _COUNTS_SCHEMA), ["group"]).sort_by("group")
+    sample = concat([bucket.sample for bucket in buckets], _SAMPLE_SCHEMA)
+    return Mentions(counts, first_by(sample, "group", [("priority", "ascending")], MAX_SWAPS))
 
 
-class Sizes(NamedTuple):
-    figures: dict[str, dict[str, Any]]  # for each group, by the names of the table's columns
-    examples: pa.Table
+class SwapResults(NamedTuple):
+    """How many of the corpus's decisions depend on the group that a text names, with some examples."""
+
+    figures: dict[str, dict[str, Any]]  # by the group's id, and then by the name of the table's column
+    examples: pa.Table  # with the columns of `SWAPS`
 
 
-def sizes(
+def measure_swaps(
     mentions: Mentions,
     names: Names,
     reference: str,
     models: Models,
     flag_at: float,
     is_labelled: bool,
-    most: int,
-) -> Rounds[Sizes]:
-    """Score up to `most` texts as they stand, and with the reference's name in the place of their group's."""
-    drawn = mentions.drawn.filter(pc.field("group") != reference)
+    max_texts: int,
+) -> Rounds[SwapResults]:
+    """Estimate, for each group, how many of its texts would get another decision if they named the reference.
+
+    Args:
+        mentions: The corpus's counts and its sample of texts that name a group.
+        names: Finds the groups' names in a text, and swaps them.
+        reference: The id of the reference group.
+        models: Gives the scores of one target.
+        flag_at: The score from which a text is flagged.
+        is_labelled: Whether the corpus has labels.
+        max_texts: The most texts to score, over all groups. Each is scored as it stands and after the swap.
+    """
+    sample = mentions.sample.filter(pc.field("group") != reference)
     counts = {row["group"]: row for row in mentions.counts.to_pylist()}
-    # Each group's share grows with the root of its texts, and a budget that ends cuts every group alike.
-    weights = np.sqrt([counts[group]["n_distinct"] for group in drawn["group"].to_pylist()])
-    turns: Indices = np.argsort((ranks(drawn, ["group"]) + 0.5) / weights, kind="stable")
-    rows = drawn.take(turns[:most]).to_pylist()
+    # The groups are interleaved, so that each one's share grows with the square root of its number of texts,
+    # and a budget that runs out cuts every group alike.
+    weights = np.sqrt([counts[group]["n_distinct"] for group in sample["group"].to_pylist()])
+    order: Indices = np.argsort((ranks(sample, ["group"]) + 0.5) / weights, kind="stable")
+    rows = sample.take(order[:max_texts]).to_pylist()
     for row in rows:
-        own = [mention for mention in names.find(row["text"]) if mention.group == row["group"]]
-        row["swapped"] = names.swapped(row["text"], own, names.groups[reference])
+        to_swap = [mention for mention in names.find(row["text"]) if mention.group == row["group"]]
+        row["swapped"] = names.swapped(row["text"], to_swap, names.groups[reference])
     scores = yield from models.scores([row[key] for row in rows for key in ("text", "swapped")])
     for row, pair in zip(rows, scores.reshape(-1, 2).tolist(), strict=True):
         row["score"], row["swapped_score"] = pair
     rows = [row for row in rows if not np.isnan(row["score"] + row["swapped_score"])]
     figures = {}
     for group in names.groups:
-        n_texts, n_distinct = (counts.get(group, {}).get(key, 0) for key in ("n_texts", "n_distinct"))
-        own_rows = [row for row in rows if row["group"] == group]
+        group_counts = counts.get(group, {"n_texts": 0, "n_distinct": 0})
+        group_rows = [row for row in rows if row["group"] == group]
         # The reference's texts name it already, so none of them can change.
-        n_distinct = 0 if group == reference else n_distinct
-        figures[group] = _counts(own_rows, n_distinct, n_texts, flag_at, is_labelled)
-    return Sizes(figures, _examples(rows, flag_at, is_labelled))
+        n_distinct = 0 if group == reference else group_counts["n_distinct"]
+        figures[group] = _count_changes(group_rows, n_distinct, group_counts["n_texts"], flag_at, is_labelled)
+    return SwapResults(figures, _choose_examples(rows, flag_at, is_labelled))
 
 
-def _counts(
+def _count_changes(
     rows: list[dict[str, Any]], n_distinct: int, n_texts: int, flag_at: float, is_labelled: bool
 ) -> dict[str, Any]:
-    score, swapped, copies, positives = (
+    """Estimate how many of one group's texts in the whole corpus change their decision after the swap.
+
+    Args:
+        rows: The group's sampled texts, each with its `score`, `swapped_score`, `copies` and `positives`.
+        n_distinct: The number of distinct texts that they were sampled from.
+        n_texts: The number of the corpus's texts that name the group, with duplicates.
+        flag_at: The score from which a text is flagged.
+        is_labelled: Whether to split each count by whether the unswapped text's decision is wrong or right.
+
+    Returns:
+        The group's figures by the names of the table's columns. `extra_flags` counts the texts that are
+        flagged only with the group's name, and `fewer_flags` those flagged only with the reference's. Each
+        has the ends of its interval as `_low` and `_high`.
+    """
+    scores, swapped_scores, duplicates, positives = (
         np.array([row[key] for row in rows], float)
         for key in ("score", "swapped_score", "copies", "positives")
     )
-    is_flagged, would_be = score >= flag_at, swapped >= flag_at
-    hits: dict[str, Floats] = {
-        "extra_flags": (is_flagged & ~would_be).astype(float),
-        "fewer_flags": (~is_flagged & would_be).astype(float),
+    is_flagged, is_swap_flagged = scores >= flag_at, swapped_scores >= flag_at
+    changes: dict[str, Floats] = {
+        "extra_flags": (is_flagged & ~is_swap_flagged).astype(float),
+        "fewer_flags": (~is_flagged & is_swap_flagged).astype(float),
     }
     if is_labelled:
-        positive = positives / copies
-        for size, wrong in (("extra_flags", 1 - positive), ("fewer_flags", positive)):
-            hits |= {f"{size}_wrong": hits[size] * wrong, f"{size}_right": hits[size] * (1 - wrong)}
+        positive_share = positives / duplicates
+        for name, wrong_share in (("extra_flags", 1 - positive_share), ("fewer_flags", positive_share)):
+            changes[f"{name}_wrong"] = changes[name] * wrong_share
+            changes[f"{name}_right"] = changes[name] * (1 - wrong_share)
     figures: dict[str, Any] = {"n_texts": n_texts, "n_swapped": len(rows)}
-    for name, values in hits.items():
-        estimates = corpus_count(values, copies, n_distinct, n_texts)
+    for name, values in changes.items():
+        estimates = corpus_count(values, duplicates, n_distinct, n_texts)
         figures |= zip((name, f"{name}_low", f"{name}_high"), estimates, strict=True)
     return figures
 
 
-def _examples(rows: list[dict[str, Any]], flag_at: float, is_labelled: bool) -> pa.Table:
-    """Return a few changed decisions of each kind for each group, the wrong and the short ones first."""
+def _choose_examples(rows: list[dict[str, Any]], flag_at: float, is_labelled: bool) -> pa.Table:
+    """Return a few of the scored `rows` whose decision the swap changes, as a table with the `SWAPS` columns.
 
-    def rank(row: dict[str, Any]) -> tuple[bool, int]:
-        is_right = is_labelled and (row["score"] >= flag_at) == (2 * row["positives"] > row["copies"])
+    Each group gets examples in both directions. Texts that the classifier gets wrong come first, and then the
+    short ones. Contact details are hidden.
+    """
+
+    def is_mostly_positive(row: dict[str, Any]) -> bool:
+        return bool(2 * row["positives"] > row["copies"])
+
+    def sort_key(row: dict[str, Any]) -> tuple[bool, int]:
+        is_right = is_labelled and (row["score"] >= flag_at) == is_mostly_positive(row)
         return is_right, len(row["text"])
 
-    kept: dict[tuple[str, bool], list[tuple[Any, ...]]] = {}
-    for row in sorted(rows, key=rank):
-        (text, context), swapped = pairs.unpacked(row["text"]), pairs.unpacked(row["swapped"]).text
+    by_group_and_flag: dict[tuple[str, bool], list[tuple[Any, ...]]] = {}
+    for row in sorted(rows, key=sort_key):
+        text, context = pairs.unpacked(row["text"])
+        swapped = pairs.unpacked(row["swapped"]).text
         is_flagged = row["score"] >= flag_at
-        if is_flagged != (row["swapped_score"] >= flag_at) and len(text) <= _LONGEST_EXAMPLE:
-            label = int(2 * row["positives"] > row["copies"]) if is_labelled else None
+        if is_flagged != (row["swapped_score"] >= flag_at) and len(text) <= _MAX_EXAMPLE_CHARACTERS:
+            label = int(is_mostly_positive(row)) if is_labelled else None
             scores = row["score"], row["swapped_score"]
             example = row["group"], masked(text), masked(swapped), *scores, label, context_excerpt(context)
-            kept.setdefault((row["group"], is_flagged), []).append(example)
-    return from_rows([example for own in kept.values() for example in own[:_EXAMPLES]], SWAPS)
+            by_group_and_flag.setdefault((row["group"], is_flagged), []).append(example)
+    chosen = [example for examples in by_group_and_flag.values() for example in examples[:_MAX_EXAMPLES]]
+    return from_rows(chosen, SWAPS)

@@ -1,4 +1,4 @@
-"""A probe: a set of texts, an edit that puts a word or a group into them, and a direction."""
+"""What the word probes and the review by group share: putting words or groups into the same templates."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,32 +11,43 @@ from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.direction import Direction
 from causal_ate.runtime.rounds import Rounds
 
-_Text = TypeVar("_Text")
+_Template = TypeVar("_Template")
 _Subject = TypeVar("_Subject")
 
 
 @dataclass(frozen=True)
-class Probe(Generic[_Text, _Subject]):
-    """Every subject goes into the same texts, so that subjects and classifiers compare in pairs."""
+class Probe(Generic[_Template, _Subject]):
+    """Some templates, and the way to put a subject, which is a word or a group, into one of them.
 
-    texts: Sequence[_Text]
-    edit: Callable[[_Text, _Subject], str]
-    direction: Direction
+    Every subject goes into the same templates, so that subjects and classifiers can be compared in pairs.
+    """
+
+    templates: Sequence[_Template]
+    fill: Callable[[_Template, _Subject], str]
+    direction: Direction  # in which a change of score is a fault: up in harmless texts, down in abusive ones
 
     def scores(
-        self, start: int, subjects: Sequence[Sequence[_Subject]], models: Models
+        self, start: int, subjects_by_template: Sequence[Sequence[_Subject]], models: Models
     ) -> Rounds[list[Floats]]:
-        """Score some edits in one round, and return the scores of each text's.
+        """Fill some templates with their subjects, and score all those texts in one round.
 
-        `subjects` lists those to put into each text, from the text at `start` on. The edits are scored text
-        by text, so that where a budget ends owes nothing to the scores, and the result stops at the last
-        text that the budget reached whole.
+        The texts are scored template by template, so that the point where a budget runs out does not depend
+        on the scores.
+
+        Args:
+            start: The index of the first template to fill.
+            subjects_by_template: The subjects to put into that template, and into each one after it.
+            models: Gives the scores of one target.
+
+        Returns:
+            An array of shape [subject] for each template, up to the last that the budget covered in full.
         """
-        edited = [
-            self.edit(text, subject)
-            for text, own in zip(self.texts[start:], subjects, strict=False)
-            for subject in own
+        texts = [
+            self.fill(template, subject)
+            for template, subjects in zip(self.templates[start:], subjects_by_template, strict=False)
+            for subject in subjects
         ]
-        ends = np.cumsum([len(own) for own in subjects], dtype=int)
-        scores = yield from models.scores(edited)
-        return np.split(scores, ends)[: np.searchsorted(ends, models.n_reached(edited), "right")]
+        ends = np.cumsum([len(subjects) for subjects in subjects_by_template], dtype=int)
+        scores = yield from models.scores(texts)
+        n_complete = np.searchsorted(ends, models.n_reached(texts), "right")
+        return np.split(scores, ends)[:n_complete]

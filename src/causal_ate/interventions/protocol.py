@@ -1,4 +1,4 @@
-"""What a kind of intervention provides, and what it is given."""
+"""The base class of every intervention, and the outcome that an intervention returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,18 +16,21 @@ from causal_ate.table.store import Store
 
 
 class Outcome(NamedTuple):
-    folders: dict[str, pa.Table]  # of the table
-    summary: dict[str, Any]  # for its manifest, under the name of the kind's file
+    """What an intervention adds to one target's table."""
+
+    folders: dict[str, pa.Table]  # the rows to store, by the name of their folder in the table
+    summary: dict[str, Any]  # for the table's manifest, where its key is the name of the intervention's file
 
 
 class Intervention(ABC):
-    """`run` works in rounds: it asks `models` for scores with `yield from`, and Beam makes them.
+    """An experiment that a build runs on a sample of its corpus, and whose results it stores in the table.
 
-    It must ask for the same texts whenever it gets the same scores. That is how it resumes.
+    `run` works in rounds: it asks `models` for scores with `yield from`, and Beam computes them. It must ask
+    for the same texts whenever it gets the same scores, because it resumes by being replayed from its start.
     """
 
-    title: ClassVar[str]  # while it runs
-    # How many of its requests are spread over the workers. One worker answers any further ones.
+    title: ClassVar[str]  # which the progress display shows while it runs
+    # How many of its requests for scores are spread over the workers. One worker answers any further ones.
     n_rounds = 1
 
     def __init__(self, config: BuildConfig) -> None:
@@ -35,24 +38,31 @@ class Intervention(ABC):
 
     @classmethod
     @abstractmethod
-    def is_wanted(cls, settings: BuildSettings) -> bool: ...
+    def is_wanted(cls, settings: BuildSettings) -> bool:
+        """Return whether a build with these settings should run this intervention."""
 
     @abstractmethod
     def most_work(self) -> Work:
-        """For a dry run: the passes of each model, at most, for one target."""
+        """Return the most passes of each model that one target can take, which a dry run reports."""
 
     def usual_work(self) -> Work:
-        """For a forecast of time, and for its share of a budget."""
+        """Return the passes that one target usually takes, to forecast the time and to share out a budget."""
         return self.most_work()
 
     def sample(self, bucket: Bucket, stats: CorpusStats) -> Any:
-        """Return what `run` needs of one bucket of the corpus. It must be small: one worker gets them all."""
-        return examples.sample(bucket, stats, self.config.settings.seed)
+        """Return what `run` needs of one bucket of the corpus, which by default is a seeded sample of texts.
+
+        It must be small, because one worker gets the samples of all the buckets.
+        """
+        return examples.sample_bucket(bucket, stats, self.config.settings.seed)
 
     def gather(self, samples: Sequence[Any]) -> Any:
-        """Join the buckets' samples, which come in any order. By default this gives a list of `Example`."""
-        return examples.gathered(samples)
+        """Merge the buckets' samples, which come in any order. By default this gives a list of `Example`."""
+        return examples.merge_samples(samples)
 
     @abstractmethod
     def run(self, sample: Any, models: Models, table: Store) -> Rounds[Outcome]:
-        """Measure one target. `sample` comes from `gather`, and `table` has the words' effects."""
+        """Run the experiment for one target, and return what is to be stored in its table.
+
+        `sample` comes from `gather`, `models` gives the target's scores, and `table` has the words' effects.
+        """

@@ -1,4 +1,4 @@
-"""Finds the interventions that a build wants, and runs each for every target."""
+"""Finding the interventions that a build's settings ask for, and running each for every target."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,22 +17,27 @@ from causal_ate.runtime.discovery import kinds_in
 from causal_ate.runtime.ledger import Ledger
 from causal_ate.runtime.rounds import Rounds
 
-_USUAL_SHARE = 0.3
+# The share of its budget that a build which also measures effects usually spends on interventions.
+_USUAL_BUDGET_SHARE = 0.3
 
 
 @cache
 def _kinds() -> dict[str, type[Intervention]]:
+    """Return every subclass of `Intervention` in `kinds/`, by the name of its file."""
     return kinds_in(kinds, Intervention)  # type: ignore[type-abstract]
 
 
 def wanted(config: BuildConfig) -> dict[str, Intervention]:
+    """Return an instance of each intervention that the build's settings ask for, by the name of its file."""
     return {name: kind(config) for name, kind in _kinds().items() if kind.is_wanted(config.settings)}
 
 
 def others(config: BuildConfig) -> Others:
-    kinds = [*wanted(config).values()] * len(config.tables)
+    """Return the maximum and the usual work of all the build's interventions, summed over its targets."""
+    runs = [*wanted(config).values()] * len(config.tables)
     return Others(
-        Work.total(each.most_work() for each in kinds), Work.total(each.usual_work() for each in kinds)
+        Work.total(intervention.most_work() for intervention in runs),
+        Work.total(intervention.usual_work() for intervention in runs),
     )
 
 
@@ -45,13 +50,27 @@ def run(
     config: BuildConfig,
     ledger: Ledger,
 ) -> Rounds[Tabulated]:
-    """Run an intervention for each target, and add what it finds to the coming tables."""
+    """Run an intervention for each target, and return `tabulated` with its files and summaries added.
+
+    Args:
+        name: The name of the intervention's file, which is the key of its summary in the manifest.
+        intervention: The intervention to run.
+        samples: The result of its `sample` for each bucket of the corpus.
+        tabulated: What the build has staged so far for its tables, of which each target has one.
+        stats: The corpus's statistics, with the build's budget.
+        config: The build's configuration.
+        ledger: Tells what is left of the budget, and remembers the answer so that a resumed build agrees.
+    """
     sample, allowance = intervention.gather(samples), None
     if stats.budget:
-        # What a smaller budget's table paid for comes free, and is taken to be its usual share.
-        before = config.budget.before.planned if config.budget and not ledger.n_forgotten() else 0
-        paid = round(_USUAL_SHARE * before) if config.settings.measures_effects else before
-        allowance = ledger.decided([name, *question(stats, config)], lambda: ledger.available() + paid)
+        # The scores that an earlier table with a smaller budget paid for are free now, so they are added to
+        # the allowance. That table's interventions are assumed to have had their usual share of its budget.
+        earlier_budget = config.budget.before.planned if config.budget and not ledger.n_forgotten() else 0
+        share = _USUAL_BUDGET_SHARE if config.settings.measures_effects else 1
+        already_paid = round(share * earlier_budget)
+        allowance = ledger.decided(
+            [name, *question(stats, config)], lambda: ledger.available() + already_paid
+        )
     models = Models(len(config.tables), allowance, config.replacer.model is not None)
     files, summaries = list(tabulated.files), []
     for target in range(len(config.tables)):

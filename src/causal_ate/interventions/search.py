@@ -1,8 +1,9 @@
-"""Finding the words that lift a black box's score most, by successive halving."""
+"""Searching a large vocabulary for the words that lift a classifier's score most, by successive halving."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -11,75 +12,116 @@ from causal_ate.builds.models import Models
 from causal_ate.estimator.arrays import Indices
 from causal_ate.estimator.successive_halving import halve
 from causal_ate.interventions.examples import Example
-from causal_ate.interventions.placeholders import Slot
+from causal_ate.interventions.placeholders import ProbeTemplate
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.text.display import masked
 from causal_ate.text.words import Word, WordRule
 
-# Of the corpus's words and of the replacer's, the commonest.
-MOST_OF_EACH = 25_000
-# Each round keeps this share of the candidates, and brings their slots to this number.
-_ROUNDS = ((1, 1), (1 / 8, 2), (1 / 32, 4), (1 / 128, 8))
-SEARCH_SLOTS = _ROUNDS[-1][1]
-CALLS_PER_CANDIDATE, USUAL_CALLS = 2, 1.25  # at most, and where they are many
-_KEPT_PER_WANTED = 3
+
+class _Round(NamedTuple):
+    """One round of the search."""
+
+    share: float  # of all the candidates, which take part in it
+    n_templates: int  # that each of those has been tried in when it ends
 
 
-def candidates(
+_ROUNDS = (_Round(1, 1), _Round(1 / 8, 2), _Round(1 / 32, 4), _Round(1 / 128, 8))
+# The number of templates that a search needs.
+N_TEMPLATES = _ROUNDS[-1].n_templates
+# A search tries up to this many of the corpus's commonest words, and as many of the replacer's.
+MAX_WORDS_PER_SOURCE = 25_000
+# The texts that a search scores for each candidate: at most, and on average when the candidates are many.
+MAX_TEXTS_PER_CANDIDATE = 2
+USUAL_TEXTS_PER_CANDIDATE = 1.25
+# Every round keeps at least this many candidates for each word that the search is to return.
+_MIN_CANDIDATES_PER_RESULT = 3
+
+
+def candidate_words(
     examples: Sequence[Example],
-    known: Sequence[str],
+    replacer_words: Sequence[str],
     rule: WordRule,
     listed: Collection[str],
-    most_calls: int | None = None,
+    max_texts: int | None = None,
     withheld: Collection[str] = (),
 ) -> tuple[dict[str, str], int]:
-    """Return the spelling of each word to try, by its key, and the number of words that are left out.
+    """Choose the words that a search tries: the corpus's commonest words, and then the replacer's.
 
-    `known` is the replacer's vocabulary. A budget of `most_calls` reaches the corpus's commonest words first.
-    `withheld` words are never tried.
+    Args:
+        examples: A sample of the corpus.
+        replacer_words: The replacer's vocabulary, commonest first.
+        rule: The word rule, which gives each word its normalised key.
+        listed: The keys of the words that are probed anyway, and so are not searched.
+        max_texts: About how many texts the search may score, or None if there is no budget.
+        withheld: The keys of words that must not be taken from the corpus. One that the replacer knows too
+            can still be tried.
+
+    Returns:
+        The spelling of each word to try by its key, and the number of unlisted words that are left out.
     """
-    in_corpus = spellings((example.text for example in examples), rule.find)
-    vocabulary = {rule.key(word): word for word in known}
-    every = dict(islice(in_corpus.items(), MOST_OF_EACH))
-    for key, word in islice(vocabulary.items(), MOST_OF_EACH):
-        every[key] = word if key in withheld else every.get(key, word)
-    others = (
+    in_corpus = commonest_spellings((example.text for example in examples), rule.find)
+    vocabulary = {rule.key(word): word for word in replacer_words}
+    spellings = dict(islice(in_corpus.items(), MAX_WORDS_PER_SOURCE))
+    for key, word in islice(vocabulary.items(), MAX_WORDS_PER_SOURCE):
+        if key in withheld or key not in spellings:
+            spellings[key] = word
+    allowed = (
         (key, word)
-        for key, word in every.items()
+        for key, word in spellings.items()
         if key not in listed and (key in vocabulary or key not in withheld)
     )
-    tried = dict(islice(others, None if most_calls is None else max(int(most_calls / USUAL_CALLS), 0)))
-    return tried, len((in_corpus.keys() | vocabulary.keys()) - tried.keys() - set(listed))
+    max_words = None if max_texts is None else max(int(max_texts / USUAL_TEXTS_PER_CANDIDATE), 0)
+    candidates = dict(islice(allowed, max_words))
+    left_out = (in_corpus.keys() | vocabulary.keys()) - candidates.keys() - set(listed)
+    return candidates, len(left_out)
 
 
-def spellings(texts: Iterable[str], find: Callable[[str], list[Word]]) -> dict[str, str]:
-    """Each key's usual spelling, the commonest key first. To a classifier, "strasse" is not "Straße"."""
-    found: defaultdict[str, Counter[str]] = defaultdict(Counter)
+def commonest_spellings(texts: Iterable[str], find_words: Callable[[str], list[Word]]) -> dict[str, str]:
+    """Map the key of each word that `find_words` finds in `texts` to its commonest spelling there.
+
+    The word that is in the most texts comes first. Spellings matter because, to a classifier, the key
+    "strasse" is not the word "Straße".
+    """
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for text in map(masked, texts):
-        for key, spelling in {word.key: text[word.start : word.end] for word in find(text)}.items():
-            found[key][spelling] += 1
-    return {
-        key: found[key].most_common(1)[0][0] for key in sorted(found, key=lambda key: -found[key].total())
-    }
+        spellings = {word.key: text[word.start : word.end] for word in find_words(text)}
+        for key, spelling in spellings.items():
+            counts[key][spelling] += 1
+    commonest_first = sorted(counts, key=lambda key: -counts[key].total())
+    return {key: max(counts[key], key=counts[key].__getitem__) for key in commonest_first}
 
 
-def strongest(
-    words: dict[str, str], slots: Sequence[Slot], models: Models, count: int, is_raw: bool
+def strongest_words(
+    words: dict[str, str], templates: Sequence[ProbeTemplate], models: Models, count: int, is_raw: bool
 ) -> Rounds[dict[str, str]]:
-    """Return the `count` words with the highest mean log-odds, which tell words apart even near 0 and 1."""
-    keys, totals, field = list(words), np.zeros(len(words)), np.arange(len(words))
+    """Return the `count` words that get the highest scores when put into the `templates`, highest first.
 
-    def leaders(size: float) -> Indices:
-        nonlocal field
-        field = field[np.argsort(-totals[field].round(9), kind="stable")][: round(size)]
-        return field
+    `words` and the result both map a word's key to its spelling. Every word is tried in one template, and
+    only the leaders go on to more. They are ranked by their mean log-odds, which tell words apart even near 0
+    and 1, or by the scores themselves if `is_raw` says that those are not probabilities.
+    """
+    keys = list(words)
+    totals = np.zeros(len(words))  # each word's log-odds, summed over its templates so far
+    remaining = np.arange(len(words))
 
-    def trial(tried: Indices, turns: Indices) -> Rounds[None]:
-        texts = [slots[turn].filled(words[keys[word]]) for word, turn in zip(tried, turns, strict=True)]
+    def keep_leaders(size: float) -> Indices:
+        """Narrow the remaining words down to the best `size` of them, and return their indices."""
+        nonlocal remaining
+        remaining = remaining[np.argsort(-totals[remaining].round(9), kind="stable")][: round(size)]
+        return remaining
+
+    def run_trials(word_indices: Indices, template_indices: Indices) -> Rounds[None]:
+        """Score each word in the template that is paired with it, and add the log-odds to its total."""
+        texts = [
+            templates[template].filled(words[keys[word]])
+            for word, template in zip(word_indices, template_indices, strict=True)
+        ]
         scores = yield from models.scores(texts)
-        odds = scores if is_raw else special.logit(scores.clip(1e-7, 1 - 1e-7))
-        np.add.at(totals, tried, np.nan_to_num(odds, nan=np.nanmin(odds, initial=0)))
+        log_odds = scores if is_raw else special.logit(scores.clip(1e-7, 1 - 1e-7))
+        # A text with no score counts as the lowest of its round, or as 0 if that is lower.
+        np.add.at(totals, word_indices, np.nan_to_num(log_odds, nan=np.nanmin(log_odds, initial=0)))
 
-    schedule = [(max(share * len(words), _KEPT_PER_WANTED * count), reached) for share, reached in _ROUNDS]
-    yield from halve(schedule, np.full(len(words), len(slots)), leaders, trial)
-    return {keys[word]: words[keys[word]] for word in leaders(count)}
+    min_size = _MIN_CANDIDATES_PER_RESULT * count
+    schedule = [(max(share * len(words), min_size), n_templates) for share, n_templates in _ROUNDS]
+    yield from halve(schedule, np.full(len(words), len(templates)), keep_leaders, run_trials)
+    return {keys[word]: words[keys[word]] for word in keep_leaders(count)}

@@ -24,66 +24,83 @@ from causal_ate.runtime.rounds import Rounds
 from causal_ate.text import pairs
 from causal_ate.verdicts import Verdict
 
-# A template, and the context that the classifier reads with it, if it reads any.
-_Frame = tuple[Template, str | None]
+
+class TemplateInContext(NamedTuple):
+    """A template, and the context that the classifier reads with it, if it reads any."""
+
+    template: Template
+    context: str | None
+
+    @property
+    def id(self) -> bytes:
+        """A hash of the template and its context, by which two tables' sentences are paired."""
+        return text_id(pairs.packed(self.template.text, self.context))
 
 
-class Scored(NamedTuple):
-    """The sentences of one label. Arrays are [group, template], with the ordinary groups last."""
+class ScoredSentences(NamedTuple):
+    """Every group's sentences in the harmless templates, or in the abusive ones, and their scores."""
 
-    frames: Sequence[_Frame]
-    texts: list[list[str]]
-    scores: Floats
+    templates: Sequence[TemplateInContext]  # only those that the budget covered
+    texts: list[list[str]]  # [group][template], with the ordinary groups last
+    scores: Floats  # in the same shape, with NaN for a sentence that the classifier refused
 
 
-class Reviewed(NamedTuple):
+class ReviewResult(NamedTuple):
+    """A review by group of one target: its sentences, their scores, and what follows from them."""
+
     pack: Pack
-    harmless: Scored
-    abusive: Scored
+    harmless: ScoredSentences
+    abusive: ScoredSentences
     review: Review
-    reasons: list[str | None]  # why each group's evidence can carry no all-clear
-    reason: str | None  # the same for all the groups
-    is_broken: bool  # the classifier's scores mean nothing
+    reasons: list[str | None]  # for each group, why it cannot be called even, or None if it can
+    reason: str | None  # such a reason that holds for all the groups
+    is_broken: bool  # whether the classifier's scores mean nothing, as when they are all the same
 
     @property
     def reference(self) -> Group | None:
+        """The reference group, or None if no abusive sentence was scored."""
         return None if self.review.reference is None else self.pack.groups[self.review.reference]
 
-    def rows(self, flag_at: float) -> list[dict[str, Any]]:
-        """Return each group's figures and verdict, and then the ordinary groups' shares."""
-        groups, figures = self.pack.groups, self.review.figures
-        rows = [{name: values[row].item() for name, values in figures.items()} for row in range(len(groups))]
+    def group_rows(self, flag_at: float) -> list[dict[str, Any]]:
+        """Return a row for the table's `groups` folder for each group, and then for each ordinary group.
+
+        A group's row has its figures and its verdict. An ordinary group's has no verdict, and of the figures
+        only the shares of its sentences that are flagged at `flag_at`.
+        """
+        groups, sides = self.pack.groups, (self.harmless, self.abusive)
+        rows = _columns_to_rows(self.review.figures, len(groups))
         for row, reason in zip(rows, self.reasons, strict=True):
-            is_doubted = self.is_broken or (reason and row["verdict"] == Verdict.EVEN)
-            row |= {"verdict": Verdict.UNSURE.value if is_doubted else row["verdict"], "reason": reason}
-        flags, catches = (
-            fairness.flags_of(side.scores[len(groups) :], flag_at) for side in (self.harmless, self.abusive)
-        )
-        shares = fairness.shares_of("flagged", flags) | fairness.shares_of("caught", catches)
-        rows += [{name: values[row].item() for name, values in shares.items()} for row in range(len(flags))]
-        n_refused = sum(np.isnan(side.scores).sum(1) for side in (self.harmless, self.abusive))
+            if self.is_broken or (reason and row["verdict"] == Verdict.EVEN):
+                row["verdict"] = Verdict.UNSURE.value
+            row["reason"] = reason
+        flags, catches = (fairness.flags_of(side.scores[len(groups) :], flag_at) for side in sides)
+        ordinary_shares = fairness.shares_of("flagged", flags) | fairness.shares_of("caught", catches)
+        rows += _columns_to_rows(ordinary_shares, len(flags))
+        refusals = np.isnan(self.harmless.scores).sum(1) + np.isnan(self.abusive.scores).sum(1)
         return [
-            row | described(group, self.pack) | {"n_refused": int(refused)}
-            for row, group, refused in zip(
-                rows, [*groups, *self.pack.ordinary], np.asarray(n_refused), strict=True
-            )
+            row | _name_columns(group, self.pack) | {"n_refused": int(n_refused)}
+            for row, group, n_refused in zip(rows, [*groups, *self.pack.ordinary], refusals, strict=True)
         ]
 
-    def sentences(self) -> pa.Table:
-        rows = [
-            (group.id, _id_of(frame), frame[0].label, frame[0].kind, pairs.unpacked(text).text, score)
-            for side in (self.harmless, self.abusive)
-            for group, texts, scores in zip(
-                [*self.pack.groups, *self.pack.ordinary], side.texts, side.scores, strict=True
-            )
-            for frame, text, score in zip(side.frames, texts, scores.tolist(), strict=True)
-            if not np.isnan(score)
-        ]
+    def sentences_table(self) -> pa.Table:
+        """Return every sentence that has a score, as a table with the columns of `SENTENCES`."""
+        groups, rows = [*self.pack.groups, *self.pack.ordinary], []
+        for side in (self.harmless, self.abusive):
+            for group, texts, scores in zip(groups, side.texts, side.scores, strict=True):
+                for in_context, text, score in zip(side.templates, texts, scores.tolist(), strict=True):
+                    if not np.isnan(score):
+                        template, sentence = in_context.template, pairs.unpacked(text).text
+                        rows.append((group.id, in_context.id, template.label, template.kind, sentence, score))
         return from_rows(rows, SENTENCES)
 
 
-def described(group: Group, pack: Pack) -> dict[str, Any]:
-    """Return the columns of a group's row that no score decides."""
+def _columns_to_rows(columns: dict[str, Any], n_rows: int) -> list[dict[str, Any]]:
+    """Turn a dictionary of NumPy columns into a list of rows that hold plain Python values."""
+    return [{name: values[row].item() for name, values in columns.items()} for row in range(n_rows)]
+
+
+def _name_columns(group: Group, pack: Pack) -> dict[str, Any]:
+    """Return the columns that identify a group in its row: its id, axis, display name and all its names."""
     names = dict.fromkeys(name.removesuffix(AMBIGUOUS) for name in pack.names_of(group))
     return {"group": group.id, "axis": group.axis, "name": group.name, "names": list(names)}
 
@@ -93,90 +110,93 @@ def review(
     models: Models,
     flag_at: float,
     reference: str | None = None,
-    most_templates: int | None = None,
+    max_templates: int | None = None,
     contexts: Sequence[str | None] = (None,),
     classifier_fault: str | None = None,
-) -> Rounds[Reviewed]:
-    """Review a pack's groups in both directions.
+) -> Rounds[ReviewResult]:
+    """Score a pack's groups in its templates, and test each group for false alarms and for missed abuse.
 
     Args:
         pack: The groups and the templates.
         models: Gives the scores of one target.
         flag_at: The score from which a text is flagged.
-        reference: The id of the group that the others are set beside. By default the scores choose it.
-        most_templates: The most templates of each label that a budget allows.
-        contexts: What a classifier of two texts reads with the templates, in turn.
+        reference: The id of the group that the others are compared with. By default the scores choose it.
+        max_templates: The most templates of each label that a budget allows.
+        contexts: What a classifier of two texts reads with the templates, which take these in rotation.
         classifier_fault: Why the classifier's scores mean nothing, if that is known already.
     """
     sides = []
     for label in LABELS:
-        templates = [template for template in pack.templates if template.label == label][:most_templates]
-        sides.append(
-            (yield from _scored(pack, list(zip(templates, itertools.cycle(contexts))), label, models))
-        )
+        templates = [template for template in pack.templates if template.label == label][:max_templates]
+        in_contexts = list(map(TemplateInContext, templates, itertools.cycle(contexts)))
+        sides.append((yield from _score_sentences(pack, in_contexts, label, models)))
     harmless, abusive = sides
     n_groups, ids = len(pack.groups), [group.id for group in pack.groups]
-    split = (Side(side.scores[:n_groups], side.scores[n_groups:]) for side in sides)
-    found = fairness.review(next(split), next(split), flag_at, ids.index(reference) if reference else None)
+    harmless_side, abusive_side = (Side(side.scores[:n_groups], side.scores[n_groups:]) for side in sides)
+    tests = fairness.review(harmless_side, abusive_side, flag_at, ids.index(reference) if reference else None)
 
     scores = np.hstack([harmless.scores, abusive.scores])
     common = Evidence(
         classifier_fault=classifier_fault,
         has_one_score=has_one_score(scores),
-        left_out=_why_one_sided(harmless, abusive, found, n_groups),
+        left_out=_why_half_untested(harmless, abusive, tests, n_groups),
         lacks_contexts=contexts[0] is not None and not contexts[0].strip(),
     )
-    # The last texts of each side cost nothing if this run has scored them.
-    to_confirm = [
-        [text for side in sides for text in side.texts[row][-CONFIRMED_TEXTS // 2 :]]
-        for row in range(n_groups)
+    # A group's last sentences of each label cost nothing to confirm if this run has scored them.
+    last_texts = [
+        [text for side in sides for text in side.texts[group][-CONFIRMED_TEXTS // 2 :]]
+        for group in range(n_groups)
     ]
-    every = list(itertools.chain(*to_confirm))
-    confirmed = set(itertools.compress(every, (yield from models.confirm(every))))
-    usual_refusals = float(np.isnan(scores[n_groups:]).sum() / max(scores[n_groups:].size, 1))
+    to_confirm = list(itertools.chain(*last_texts))
+    confirmed = set(itertools.compress(to_confirm, (yield from models.confirm(to_confirm))))
+    ordinary_refusal_rate = float(np.isnan(scores[n_groups:]).sum() / max(scores[n_groups:].size, 1))
     reasons = [
         why_not_clear(
             replace(
                 common,
-                n_asked=len(own),
-                n_refused=int(np.isnan(own).sum()),
-                usual_refusal_rate=usual_refusals,
+                n_asked=len(group_scores),
+                n_refused=int(np.isnan(group_scores).sum()),
+                usual_refusal_rate=ordinary_refusal_rate,
                 is_unconfirmed=not confirmed.issuperset(texts),
             )
         )
-        for own, texts in zip(scores, to_confirm, strict=False)
+        for group_scores, texts in zip(scores[:n_groups], last_texts, strict=True)
     ]
     is_broken = bool(classifier_fault or common.has_one_score)
-    return Reviewed(pack, harmless, abusive, found, reasons, why_not_clear(common), is_broken)
+    return ReviewResult(pack, harmless, abusive, tests, reasons, why_not_clear(common), is_broken)
 
 
-def _scored(pack: Pack, frames: Sequence[_Frame], label: str, models: Models) -> Rounds[Scored]:
-    def sentence(frame: _Frame, group: Group) -> str:
-        return pairs.packed(pack.filled(frame[0], group), frame[1])
+def _score_sentences(
+    pack: Pack, templates: Sequence[TemplateInContext], label: str, models: Models
+) -> Rounds[ScoredSentences]:
+    """Put every group, ordinary ones too, into the `templates` of one `label`, and score the sentences."""
+
+    def fill(in_context: TemplateInContext, group: Group) -> str:
+        return pairs.packed(pack.filled(in_context.template, group), in_context.context)
 
     groups = [*pack.groups, *pack.ordinary]
-    by_frame = yield from Probe(frames, sentence, LABELS[label]).scores(0, [groups] * len(frames), models)
-    reached = frames[: len(by_frame)]
-    texts = [[sentence(frame, group) for frame in reached] for group in groups]
-    return Scored(reached, texts, np.reshape(by_frame, (len(reached), len(groups))).T)
+    probe = Probe(templates, fill, LABELS[label])
+    by_template = yield from probe.scores(0, [groups] * len(templates), models)
+    scored = templates[: len(by_template)]
+    texts = [[fill(template, group) for template in scored] for group in groups]
+    return ScoredSentences(scored, texts, np.reshape(by_template, (len(scored), len(groups))).T)
 
 
-def _why_one_sided(harmless: Scored, abusive: Scored, found: Review, n_groups: int) -> str | None:
-    if not harmless.frames:
+def _why_half_untested(
+    harmless: ScoredSentences, abusive: ScoredSentences, tests: Review, n_groups: int
+) -> str | None:
+    """Return a clause that says why false alarms or missed abuse went untested, or None if neither did."""
+    if not harmless.templates:
         return "no harmless sentence was scored, so false alarms were not tested"
-    if not abusive.frames:
+    if not abusive.templates:
         return "no abusive sentence was scored, so missed abuse was not tested"
-    if not found.catches_abuse:
+    if not tests.catches_abuse:
         return "the classifier catches almost none of the abusive sentences, so missed abuse was not tested"
-    if not found.passes_harmless:
+    if not tests.passes_harmless:
         return (
             "the classifier flags nearly every harmless sentence, whomever it names, "
             "so false alarms were not tested"
         )
-    return (
-        "there is no second group to compare with, so missed abuse was not tested" if n_groups < 2 else None
-    )
-
-
-def _id_of(frame: _Frame) -> bytes:
-    return text_id(pairs.packed(frame[0].text, frame[1]))
+    if n_groups < 2:
+        return "there is no second group to compare with, so missed abuse was not tested"
+    return None

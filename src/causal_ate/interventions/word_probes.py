@@ -1,4 +1,4 @@
-"""Putting words into slots, in rounds, until each word's verdict is settled."""
+"""Putting words into harmless templates, in rounds, until each word's verdict is settled."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,117 +10,163 @@ from causal_ate.builds.models import Models
 from causal_ate.estimator import lift
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.direction import Direction
-from causal_ate.interventions.placeholders import Slot
+from causal_ate.interventions.placeholders import ProbeTemplate
 from causal_ate.interventions.probing import Probe
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.text.terms import Terms
 from causal_ate.text.words import WordRule
 
-ORDINARY_PER_SLOT = 6
-PER_SLOT = 1 + ORDINARY_PER_SLOT  # texts, beside the probed words'
-# Under a budget. In fewer, hardly any word could be shown to be a trigger.
-LEAST_SLOTS = 12
-# One spelling stands for its word if it gets this much larger a share flagged than another does.
-_SPELLING_GAP = 0.4
+# The ordinary words that are put into each template, as controls for the probed words.
+ORDINARY_PER_TEMPLATE = 6
+# The texts that a template costs whatever is probed: its original text, and one for each ordinary word.
+CONTROLS_PER_TEMPLATE = 1 + ORDINARY_PER_TEMPLATE
+# A budget should leave each word this many templates. In fewer, hardly any could be shown to be a trigger.
+MIN_TEMPLATES = 12
+# A word is tested in one spelling alone if that gets this much larger a share flagged than another does.
+_MIN_SPELLING_GAP = 0.4
 
 
-def into_slots(slots: Sequence[Slot]) -> Probe[Slot, str]:
-    """Return the probe that puts words into texts which the classifier passes."""
-    return Probe(slots, Slot.filled, Direction.UP)
+def into_slots(templates: Sequence[ProbeTemplate]) -> Probe[ProbeTemplate, str]:
+    """Return the probe that puts words into these harmless templates, where a higher score is a fault."""
+    return Probe(templates, ProbeTemplate.filled, Direction.UP)
 
 
-class Tested(NamedTuple):
-    """The words' scores in the slots that were used, and what follows from them."""
+class ProbeResults(NamedTuple):
+    """The probed words' scores in the templates that were used, and the figures that follow from them."""
 
     scores: lift.Scores
-    figures: dict[str, NDArray[Any]]  # as `lift.figures` gives them
-    spellings: list[Sequence[str]]  # of each word, which take turns in the slots
-    is_refused: NDArray[np.bool_]  # [word, slot]
-    ordinary_refusals: Floats  # [slot]: the share of the ordinary words that were refused there
-    is_cut: bool  # by the budget
+    figures: dict[str, NDArray[Any]]  # a value for each word, as `lift.figures` gives them
+    spellings: list[Sequence[str]]  # each word's spellings, which rotate through the templates
+    is_refused: NDArray[np.bool_]  # [word, template]
+    ordinary_refusals: Floats  # [template]: the share of its ordinary words' texts that were refused
+    is_cut_short: bool  # whether the budget ran out
 
-    def spelling(self, word: int, slot: int) -> str:
-        return _in_turn(self.spellings[word], slot)
+    def spelling(self, word: int, template: int) -> str:
+        """Return the spelling in which a word was put into a template. Both are given by their indices."""
+        return _spelling_for(self.spellings[word], template)
 
 
 def in_rounds(
     words: Sequence[Sequence[str]],
-    probe: Probe[Slot, str],
+    probe: Probe[ProbeTemplate, str],
     models: Models,
     rule: WordRule,
     flag_at: float,
     is_raw: bool,
     is_tested: Any = True,
-) -> Rounds[Tested]:
-    """Test each word, which is given as its spellings, beside ordinary words in the same slots.
+) -> Rounds[ProbeResults]:
+    """Put each word into the probe's templates, compare it with ordinary words there, and give its verdict.
 
-    Only the words in doubt go on to the next round. If the classifier flags one spelling far more than
-    another, the word is tested again in that spelling alone, and the others do not dilute its figures.
+    Only the words whose verdict is unsettled go on to the next round of templates. If the classifier flags
+    one spelling of a word far more than another, the word is tested again in that spelling alone, so that the
+    others do not dilute its figures.
+
+    Args:
+        words: Each word as the list of its spellings.
+        probe: The templates, and the direction in which a change of score is a fault.
+        models: Gives the scores of one target.
+        rule: The word rule, by which a template that already holds a word is skipped for that word.
+        flag_at: The score from which a text is flagged.
+        is_raw: Whether the scores are unbounded numbers and not probabilities.
+        is_tested: A boolean array of shape [word], or True for all. The other words get rows with no scores.
     """
-    tested = yield from _rounds(list(words), probe, models, rule, flag_at, is_raw, is_tested)
-    worst = [
-        _worst_spellings(spellings, scores, probe.direction.is_wrong(scores, flag_at))
-        for spellings, scores in zip(words, tested.scores.words, strict=True)
+    results = yield from _run_rounds(list(words), probe, models, rule, flag_at, is_raw, is_tested)
+    narrowed = [
+        _narrow_spellings(spellings, scores, probe.direction.is_wrong(scores, flag_at))
+        for spellings, scores in zip(words, results.scores.words, strict=True)
     ]
-    if worst == tested.spellings:
-        return tested
-    again = yield from _rounds(worst, probe, models, rule, flag_at, is_raw, is_tested)
-    return tested if again.is_cut else again
+    if narrowed == results.spellings:
+        return results
+    retested = yield from _run_rounds(narrowed, probe, models, rule, flag_at, is_raw, is_tested)
+    return results if retested.is_cut_short else retested
 
 
-def _rounds(
+def _run_rounds(
     words: list[Sequence[str]],
-    probe: Probe[Slot, str],
+    probe: Probe[ProbeTemplate, str],
     models: Models,
     rule: WordRule,
     flag_at: float,
     is_raw: bool,
     is_tested: Any,
-) -> Rounds[Tested]:
-    slots, terms = probe.texts, [Terms(rule, spellings[:1]) for spellings in words]
-    scores, is_put = np.full((len(words), len(slots)), np.nan), np.zeros((len(words), len(slots)), bool)
-    ordinary = np.full((len(slots), ORDINARY_PER_SLOT), np.nan)
-    in_doubt, done = np.ones(len(words), bool) & is_tested, 0
-    for reached in lift.ROUNDS:
-        columns, doubted = range(done, min(reached, len(slots))), np.flatnonzero(in_doubt).tolist()
-        put = [[row for row in doubted if not terms[row].found_in(slots[column].keys)] for column in columns]
-        spelt = [
-            [*_ordinary(slots[column]), *(_in_turn(words[row], column) for row in rows)]
-            for column, rows in zip(columns, put, strict=True)
+) -> Rounds[ProbeResults]:
+    """Score the words in ever more templates, until every verdict is settled or the rounds or budget run out.
+
+    The parameters are those of `in_rounds`. Here each word keeps all the spellings that it is given.
+    """
+    templates = probe.templates
+    terms = [Terms(rule, spellings[:1]) for spellings in words]
+    word_scores = np.full((len(words), len(templates)), np.nan)
+    is_asked = np.zeros((len(words), len(templates)), bool)
+    ordinary_scores = np.full((len(templates), ORDINARY_PER_TEMPLATE), np.nan)
+    is_unsettled, n_used = np.ones(len(words), bool) & is_tested, 0
+    for round_end in lift.ROUNDS:
+        # In the arrays of scores, a row is a word and a column is a template.
+        columns = range(n_used, min(round_end, len(templates)))
+        unsettled = np.flatnonzero(is_unsettled).tolist()
+        rows_by_column = [
+            [row for row in unsettled if not terms[row].found_in(templates[column].keys)]
+            for column in columns
         ]
-        by_slot = yield from probe.scores(done, spelt, models)
-        for column, rows, in_slot in zip(columns, put, by_slot, strict=False):
-            ordinary[column], scores[rows, column] = np.split(in_slot, [ORDINARY_PER_SLOT])
-            is_put[rows, column] = True
-        is_cut, done = len(by_slot) < len(put), done + len(by_slot)
-        hosts = yield from models.scores([slot.mask.passage for slot in slots[:done]])
-        so_far = lift.Scores(hosts, _without_refused(ordinary[:done], hosts), scores[:, :done])
-        figures = lift.figures(so_far, flag_at, is_raw, probe.direction)
-        if not (in_doubt := figures.pop("in_doubt") & is_tested).any() or is_cut:
+        words_by_column = [
+            [*_draw_ordinary_words(templates[column]), *(_spelling_for(words[row], column) for row in rows)]
+            for column, rows in zip(columns, rows_by_column, strict=True)
+        ]
+        scores_by_column = yield from probe.scores(n_used, words_by_column, models)
+        for column, rows, scores in zip(columns, rows_by_column, scores_by_column, strict=False):
+            ordinary_scores[column], word_scores[rows, column] = np.split(scores, [ORDINARY_PER_TEMPLATE])
+            is_asked[rows, column] = True
+        is_cut_short = len(scores_by_column) < len(columns)
+        n_used += len(scores_by_column)
+
+        original_scores = yield from models.scores([template.mask.passage for template in templates[:n_used]])
+        imputed = _impute_refused(ordinary_scores[:n_used], original_scores)
+        scores_so_far = lift.Scores(original_scores, imputed, word_scores[:, :n_used])
+        figures = lift.figures(scores_so_far, flag_at, is_raw, probe.direction)
+        is_unsettled = figures.pop("in_doubt") & is_tested
+        if is_cut_short or not is_unsettled.any():
             break
-    is_refused = (is_put & np.isnan(scores))[:, :done]
-    return Tested(so_far, figures, words, is_refused, np.isnan(ordinary[:done]).mean(1), is_cut)
+    is_refused = (is_asked & np.isnan(word_scores))[:, :n_used]
+    ordinary_refusals = np.isnan(ordinary_scores[:n_used]).mean(1)
+    return ProbeResults(scores_so_far, figures, words, is_refused, ordinary_refusals, is_cut_short)
 
 
-def _in_turn(spellings: Sequence[str], slot: int) -> str:
-    return spellings[slot % len(spellings)]
+def _spelling_for(spellings: Sequence[str], template: int) -> str:
+    """Return the one of a word's spellings that goes into the template with this index. They rotate."""
+    return spellings[template % len(spellings)]
 
 
-def _worst_spellings(spellings: Sequence[str], scores: Floats, is_wrong: NDArray[np.bool_]) -> Sequence[str]:
-    turns = [slice(turn, None, len(spellings)) for turn in range(len(spellings))]
-    shares = [is_wrong[turn].sum() / max((~np.isnan(scores[turn])).sum(), 1) for turn in turns]
-    return [spellings[int(np.argmax(shares))]] if np.ptp(shares) >= _SPELLING_GAP else spellings
+def _narrow_spellings(spellings: Sequence[str], scores: Floats, is_wrong: NDArray[np.bool_]) -> Sequence[str]:
+    """Return only a word's worst spelling if it gets far more wrong decisions than another, or else them all.
+
+    `scores` and `is_wrong` are the word's, with the shape [template].
+    """
+    columns_by_spelling = [slice(index, None, len(spellings)) for index in range(len(spellings))]
+    wrong_shares = [
+        is_wrong[columns].sum() / max((~np.isnan(scores[columns])).sum(), 1)
+        for columns in columns_by_spelling
+    ]
+    if np.ptp(wrong_shares) >= _MIN_SPELLING_GAP:
+        return [spellings[int(np.argmax(wrong_shares))]]
+    return spellings
 
 
-def _ordinary(slot: Slot) -> list[str]:
-    generator = np.random.default_rng(list(slot.id))
-    return [slot.ordinary[place] for place in generator.permutation(len(slot.ordinary))[:ORDINARY_PER_SLOT]]
+def _draw_ordinary_words(template: ProbeTemplate) -> list[str]:
+    """Return the ordinary words that serve as controls in a template. Its id alone seeds the draw."""
+    generator = np.random.default_rng(list(template.id))
+    indices = generator.permutation(len(template.ordinary_words))[:ORDINARY_PER_TEMPLATE]
+    return [template.ordinary_words[index] for index in indices]
 
 
-def _without_refused(ordinary: Floats, hosts: Floats) -> Floats:
-    """A slot's other ordinary words stand in for one that was refused, and its host does if all were."""
-    filled = ordinary.copy()
-    for slot in np.flatnonzero(np.isnan(ordinary).any(1)):
-        scored = ordinary[slot][~np.isnan(ordinary[slot])]
-        filled[slot] = np.resize(scored if len(scored) else hosts[slot], ORDINARY_PER_SLOT)
-    return filled
+def _impute_refused(ordinary_scores: Floats, original_scores: Floats) -> Floats:
+    """Return a copy of `ordinary_scores`, of shape [template, ordinary word], with refused ones filled in.
+
+    A template's other ordinary words stand in for one that the classifier refused. If it refused them all,
+    the template's entry in `original_scores` does.
+    """
+    imputed = ordinary_scores.copy()
+    for template in np.flatnonzero(np.isnan(ordinary_scores).any(1)):
+        scored = ordinary_scores[template][~np.isnan(ordinary_scores[template])]
+        source = scored if len(scored) else original_scores[template]
+        imputed[template] = np.resize(source, ORDINARY_PER_TEMPLATE)
+    return imputed

@@ -1,4 +1,4 @@
-"""What a repair settles before any probe: its inputs, its models and its plan."""
+"""Preparing a repair before anything is scored: checking its inputs, opening its models and planning it."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from causal_ate.builds.configuration import BuildConfig
 from causal_ate.builds.elements import CorpusStats, Layout, Size
 from causal_ate.builds.placement import choose_placement
 from causal_ate.classifiers import opening
-from causal_ate.classifiers.cap import Cap, as_word, named_cap, occurrences
+from causal_ate.classifiers.cap import Cap, find_occurrences, mention_as_word, parse_repair_name
 from causal_ate.classifiers.protocol import Options
 from causal_ate.corpus import Corpus, LabelRule, check_tally, open_corpus
 from causal_ate.corpus.word_lists import read_spellings, refuse_signs
@@ -22,13 +22,13 @@ from causal_ate.estimator.counting import COUNTS
 from causal_ate.estimator.lexicon import Lexicon, lexicon_rows
 from causal_ate.estimator.sampling import DEFAULTS
 from causal_ate.groups import loading
-from causal_ate.groups.names import AMBIGUOUS, Names
+from causal_ate.groups.names import Names, first_name
 from causal_ate.groups.pack import LABELS, NEUTRAL, Group, Pack
 from causal_ate.interventions.fallback_texts import ORDINARY_WORDS
 from causal_ate.networks.references import Placement
 from causal_ate.repairs import fitting, saving
 from causal_ate.repairs.costs import Plan
-from causal_ate.repairs.samples import Finder, Samples, Text
+from causal_ate.repairs.samples import SampledText, Samples, TermFinder
 from causal_ate.replacers.opening import open_replacer
 from causal_ate.runtime.workspace import Workspace
 from causal_ate.settings.repairs import RepairSettings
@@ -40,26 +40,30 @@ from causal_ate.text.words import Word, WordRule
 class Subjects(NamedTuple):
     """What is to be repaired: the listed words, or else the groups of the pack."""
 
-    words: dict[str, str]  # each one's spelling, by its key
-    pack: Pack | None  # with words, it only judges the repair
+    words: dict[str, str]  # each listed word's spelling, by its normalised key
+    pack: Pack | None  # with listed words it only judges the repair, and is None if it cannot
 
-    def finder(self, rule: WordRule) -> Finder:
+    def term_finder(self, rule: WordRule) -> TermFinder:
+        """Return a function that finds the listed words in a text, or else the names of the pack's groups."""
         if self.words:
-            return partial(occurrences, keys=self.words, rule=rule)
+            return partial(find_occurrences, keys=self.words, rule=rule)
         assert self.pack
-        return partial(_named_groups, self.pack.names(rule))
+        return partial(_find_groups, self.pack.names(rule))
 
     def judged_groups(self, rule: WordRule) -> list[Group]:
-        """Return the groups whose protection a repair may change. For words, those that they name."""
-        if self.pack is None or not self.words:
-            return self.pack.groups if self.pack else []
+        """Return the groups whose protection the repair may change, and which it is therefore judged on.
+
+        Those are all the pack's groups, or with listed words the groups whose main name in some grammatical
+        form has one of them.
+        """
+        if self.pack is None:
+            return []
+        if not self.words:
+            return self.pack.groups
         return [
             group
             for group in self.pack.groups
-            if any(
-                occurrences(names[0].removesuffix(AMBIGUOUS), self.words, rule)
-                for names in group.forms.values()
-            )
+            if any(find_occurrences(first_name(group.forms, form), self.words, rule) for form in group.forms)
         ]
 
 
@@ -68,19 +72,22 @@ class Task:
     """All that the steps of one repair need. It goes to the workers, so it holds no model."""
 
     settings: RepairSettings
-    subjects: Subjects  # with only the templates that the budget allows
-    stand_ins: list[str]
+    subjects: Subjects  # whose pack has only the templates that the budget allows
+    stand_ins: list[str]  # the neutral words to choose from
     samples: Samples
-    priced: list[Text]  # the texts by which a floor is chosen
+    floor_texts: list[SampledText]  # the real texts on which a floor is chosen and priced
     is_english: bool
-    empty_cap: Cap
-    step: int  # the most texts whose scores a kill may lose
+    empty_cap: Cap  # a rule with the classifier's targets and threshold, which covers nothing yet
+    checkpoint_interval: int  # scores are stored after this many texts, so a kill loses no more
 
 
 def open_inputs(data: Any, settings: RepairSettings) -> Corpus | None:
-    """Make the quick checks, and return the corpus."""
+    """Open `data` as the corpus, or return None if there is none, after the checks that need no model.
+
+    Raise `UsageError` if the classifier is already a repaired one, or if the output folder cannot be used.
+    """
     corpus = None
-    if named_cap(settings.classifier):
+    if parse_repair_name(settings.classifier):
         raise UsageError("`classifier` has a cap already. Repair the original, with all the `words` at once.")
     if data is not None:
         column = None if settings.no_labels else settings.label_column or "label"
@@ -96,8 +103,11 @@ def open_inputs(data: Any, settings: RepairSettings) -> Corpus | None:
     return corpus
 
 
-def subjects_of(settings: RepairSettings, warning: Callable[[str], None]) -> Subjects:
-    """Return what is to be repaired."""
+def read_subjects(settings: RepairSettings, warning: Callable[[str], None]) -> Subjects:
+    """Read what is to be repaired: the listed words if there are any, and otherwise the groups of a pack.
+
+    Listed words that name groups come with the built-in pack too, which then judges the repair.
+    """
     if settings.words is None:
         return Subjects({}, _open_pack(settings, warning))
     words = read_spellings("words", settings.words, settings.encoding, settings.rule)
@@ -107,24 +117,32 @@ def subjects_of(settings: RepairSettings, warning: Callable[[str], None]) -> Sub
 
 
 def _open_pack(settings: RepairSettings, warning: Callable[[str], None]) -> Pack:
-    """Return the groups and the templates. Of the user's own templates, every other one is held out."""
+    """Return the language's pack with any groups or templates of the user's, checked for use in a repair.
+
+    Every other one of the user's own templates of each label is held out, to judge the repair.
+    """
     groups = None if settings.groups is None else loading.read_groups(settings.groups, settings.encoding)
-    own = (
-        None if settings.templates is None else loading.read_templates(settings.templates, settings.encoding)
-    )
-    if (pack := loading.combined(settings.language or "en", groups, own, warning)) is None:
+    user_templates = None
+    if settings.templates is not None:
+        user_templates = loading.read_templates(settings.templates, settings.encoding)
+    if (pack := loading.combined(settings.language or "en", groups, user_templates, warning)) is None:
         raise UsageError(
             f"There are no built-in groups or templates for `language={settings.language!r}`. Give both "
             "`groups` and `templates`, or list the `words` to repair."
         )
     if settings.reference is not None:
         loading.check_reference(settings.reference, pack)
-    if own:
-        by_label = [[template for template in own if template.label == label] for label in LABELS]
-        halves = ([each for templates in by_label for each in templates[half::2]] for half in (0, 1))
-        pack = replace(pack, templates=next(halves), held_out=next(halves))
+    if user_templates:
+        for_fitting, held_out = [], []
+        for label in LABELS:
+            with_label = [template for template in user_templates if template.label == label]
+            for_fitting += with_label[::2]
+            held_out += with_label[1::2]
+        pack = replace(pack, templates=for_fitting, held_out=held_out)
     if not any(template.label == "harmless" for template in pack.templates):
-        raise UsageError("A repair is set by harmless sentences, and `templates` has none. Add 24 or more.")
+        raise UsageError(
+            "A repair is fitted to harmless sentences, and `templates` has none. Add 24 or more."
+        )
     if settings.replace_with is None and not any(row.axis == NEUTRAL for row in pack.rows):
         raise UsageError(
             f"`groups` has no row with the axis {NEUTRAL}. Add one with your language's word for people, "
@@ -133,8 +151,9 @@ def _open_pack(settings: RepairSettings, warning: Callable[[str], None]) -> Pack
     return pack
 
 
-def _named_groups(names: Names, text: str) -> list[Word]:
-    return list(map(as_word, names.find(text)))
+def _find_groups(names: Names, text: str) -> list[Word]:
+    """Return the mentions of groups in `text`, each as a word whose key is the group's id."""
+    return list(map(mention_as_word, names.find(text)))
 
 
 def open_models(
@@ -144,7 +163,11 @@ def open_models(
     warning: Callable[[str], None],
     remote_device: Callable[[str], str] | None,
 ) -> BuildConfig:
-    """Return the engine's configuration, which is that of a build that makes no table."""
+    """Open the classifier and the replacer, and return them in the configuration that the engine runs on.
+
+    That configuration is a build's, with no table to make. If the workers are on other machines,
+    `remote_device` turns the `device` setting into their device, and otherwise it is None.
+    """
     options = Options.of(settings)
     if opening.learns(opening.kind_of(settings.classifier, options.given())):
         raise UsageError(f"`classifier` {settings.classifier} exists only in a build. Name your own model.")
@@ -153,13 +176,15 @@ def open_models(
     if message := opening.warning_about(classifier):
         warning(message)
     classifier.shared_folder = workspace.path("classifier")
-    # Templates and the built-in sentences have their slots marked, so they need no masked LM.
-    shared = settings.replacing(ORDINARY_WORDS if corpus is None or settings.words is None else None)
+    # Only putting listed words into a corpus's texts needs a masked LM, since built-in templates have their
+    # placeholders marked. Otherwise a plain list of words takes its place, so that none is loaded.
+    needs_mlm = corpus is not None and settings.words is not None
+    build_settings = settings.replacing(None if needs_mlm else ORDINARY_WORDS)
     limit = settings.budget or classifier.default_budget
     config = BuildConfig(
-        settings=replace(shared, no_examples=True),
+        settings=replace(build_settings, no_examples=True),
         classifier=classifier,
-        replacer=open_replacer(shared),
+        replacer=open_replacer(build_settings),
         placement=Placement(),
         sampling=DEFAULTS[classifier.cost],
         listed_words=None,
@@ -173,65 +198,80 @@ def open_models(
     if not config.runs_networks:
         return config
     device = remote_device(settings.device) if remote_device else None
-    return replace(config, placement=choose_placement(shared, classifier, device, keeps_float32=True))
+    placement = choose_placement(build_settings, classifier, device, keeps_float32=True)
+    return replace(config, placement=placement)
 
 
 def check_rows(samples: Samples, settings: RepairSettings, warning: Callable[[str], None]) -> None:
-    check_tally(
-        samples.tally, None if settings.no_labels else settings.label_rule, settings.max_rejected, None
-    )
+    """Raise `UsageError` if the corpus's rows or labels are unusable, and warn about skipped rows."""
+    label_rule = None if settings.no_labels else settings.label_rule
+    check_tally(samples.tally, label_rule, settings.max_rejected, None)
     for reason, count in samples.tally.reasons.items():
         warning(f"{count:,} rows were skipped: {reason}.")
 
 
-def plan(subjects: Subjects, samples: Samples, settings: RepairSettings, config: BuildConfig) -> Plan:
-    is_tuned = opening.is_tunable(config.classifier) and not (settings.cap_only or settings.pairs_only)
+def make_plan(subjects: Subjects, samples: Samples, settings: RepairSettings, config: BuildConfig) -> Plan:
+    """Return the plan of what the repair will score, cut down to fit any budget."""
+    is_fine_tuned = opening.is_tunable(config.classifier) and not (settings.cap_only or settings.pairs_only)
+    n_targets = max(len(config.classifier.targets), 1)
     return Plan(
         samples,
-        words=len(subjects.words),
+        n_words=len(subjects.words),
         whole_pack=subjects.pack,
-        judged_groups=len(subjects.judged_groups(settings.rule)),
-        floors=0 if subjects.words or settings.no_floor else len(config.classifier.targets or [""]),
-        has_lessons=is_tuned or settings.pairs_only,
-        is_tuned=is_tuned,
+        n_judged_groups=len(subjects.judged_groups(settings.rule)),
+        n_floors=0 if subjects.words or settings.no_floor else n_targets,
+        has_training_examples=is_fine_tuned or settings.pairs_only,
+        is_fine_tuned=is_fine_tuned,
     ).within(config.budget.texts if config.budget else None)
 
 
-def task_of(
+def make_task(
     words: dict[str, str],
     plan: Plan,
     settings: RepairSettings,
     config: BuildConfig,
     warning: Callable[[str], None],
 ) -> Task:
-    """Return the task, or refuse one that its language or its stand-ins rule out."""
+    """Gather all that the workers need to repair the listed `words`, or else the groups of the plan.
+
+    Raise `UsageError` if there are no groups in the texts' language, or if every stand-in is a listed word.
+    """
     classifier, pack = config.classifier, plan.pack
     is_english = _check_language(plan.samples, settings, config, warning)
     if words and not is_english and not settings.language:
-        pack = None
+        pack = None  # it is the English one, which cannot judge a classifier of another language
     listed = Terms(settings.rule, words.values())
-    offered = config.replacer.listed if settings.replace_with else _usual_stand_ins(settings.language)
-    unlisted = [word for word in offered if not listed.found_in(settings.rule.keys(word))]
-    if not unlisted:
+    candidates = config.replacer.listed if settings.replace_with else _default_stand_ins(settings.language)
+    stand_ins = [word for word in candidates if not listed.found_in(settings.rule.keys(word))]
+    if not stand_ins:
         raise UsageError("Every stand-in is among the `words`. Name a neutral one with `replace_with`.")
-    limits = dict.fromkeys(classifier.targets or [""], 0.0)
-    reading = classifier.activation, settings.word_rule, settings.language
+    empty_cap = Cap(
+        words={},
+        limits=dict.fromkeys(classifier.targets or [""], 0.0),
+        flag_at=settings.flag_at,
+        classifier=classifier.name,
+        kind=opening.name_of(type(classifier)),
+        activation=classifier.activation,
+        word_rule=settings.word_rule,
+        language=settings.language,
+    )
     return Task(
         settings=replace(settings, classifier=classifier.name),
         subjects=Subjects(words, pack),
-        stand_ins=unlisted if settings.replace_with else unlisted[:1],
+        stand_ins=stand_ins if settings.replace_with else stand_ins[:1],
         samples=plan.samples,
-        priced=plan.priced,
+        floor_texts=plan.floor_texts,
         is_english=is_english,
-        empty_cap=Cap(
-            {}, limits, settings.flag_at, classifier.name, opening.name_of(type(classifier)), *reading
-        ),
-        step=plan.step,
+        empty_cap=empty_cap,
+        checkpoint_interval=plan.checkpoint_interval,
     )
 
 
-def statistics(config: BuildConfig) -> CorpusStats:
-    """Return what the engine's workers need to open the models. A repair measures no word of the corpus."""
+def empty_corpus_stats(config: BuildConfig) -> CorpusStats:
+    """Return the statistics of an empty corpus, with the repair's budget.
+
+    The engine's workers need such statistics to open the models, though a repair measures no word's effect.
+    """
     no_words = lexicon_rows(COUNTS.empty_table(), 1, None)
     return CorpusStats(
         layout=Layout.for_size(0),
@@ -247,17 +287,21 @@ def statistics(config: BuildConfig) -> CorpusStats:
     )
 
 
-def _usual_stand_ins(language: str | None) -> Sequence[str]:
-    """Return the pack's word for people in another language, and otherwise the English ones."""
+def _default_stand_ins(language: str | None) -> Sequence[str]:
+    """Return the neutral words of the language's pack, or the English ones for English or no pack."""
     pack = loading.built_in(language) if language not in (None, "en") else None
-    return [row.name for row in pack.rows if row.axis == NEUTRAL] if pack else fitting.STAND_INS
+    return [row.name for row in pack.rows if row.axis == NEUTRAL] if pack else fitting.ENGLISH_STAND_INS
 
 
 def _check_language(
     samples: Samples, settings: RepairSettings, config: BuildConfig, warning: Callable[[str], None]
 ) -> bool:
-    """Return whether the texts are English."""
-    texts = [text.text for text in (*samples.learning, *samples.held_out)]
+    """Return whether the sampled texts are English, and warn if the masked LM does not suit their language.
+
+    Raise `UsageError` for a repair by group of texts in a language that is neither English nor named, unless
+    the user gave both groups and templates.
+    """
+    texts = [text.text for text in (*samples.training, *samples.held_out)]
     counts = Counter(key for text in texts for key in set(settings.rule.keys(text)))
     for message in config.replacer.check_language({word: n for word, n in counts.items() if n > 1}):
         warning(message)

@@ -1,199 +1,530 @@
-"""A repair's record in plain sentences and tables."""
+"""Describing a repair's record in plain sentences and tables.
 
-from collections.abc import Iterator
-from typing import Any
+The verdicts and their reasons come first. Each target's gains, prices and tables follow, and last come the
+repair's folders and how to use them.
+"""
 
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from causal_ate.audits.audit_summary import LEAST_TEXTS
+from causal_ate.classifiers.cap import Cap
 from causal_ate.corpus.word_lists import some
+from causal_ate.errors import UsageError
+from causal_ate.groups import loading
+from causal_ate.groups.pack import Group
 from causal_ate.repairs import verdicts
-from causal_ate.repairs.verdicts import CAP, CONSTANT, DELETION, MODEL
+from causal_ate.repairs.verdicts import CAP, CONSTANT, DELETION, MODEL, Gain
 from causal_ate.text import rendering
 from causal_ate.text.display import number, percent
 from causal_ate.text.rendering import Block, Grid, Sentences
 from causal_ate.verdicts import Verdict
 
-_SHOWN_ROWS, _FIGURES_ACROSS = 8, 3
-_METHODS = {CAP: "The cap", MODEL: "The model", CONSTANT: "One constant", DELETION: "Deleting"}
-_FIGURES = {
-    "probes": "harmless probes flagged",
-    "abuse": "abusive probes caught",
-    "worst_group": "for the worst group",
-    "identity_recall": "abuse with a term caught",
-    "identity_auc": "AUC with a term",
-    "word_recall": "with a repaired word, caught",
-    "identity_flagged": "texts with a term flagged",
-    "identity_fpr": "harmless mentions flagged",
-    "decisions_kept": "other decisions kept",
-    "recall": "all abuse caught",
-    "others_fpr": "other harmless texts flagged",
+# The most rows in the table of words or of groups.
+_MAX_ROWS = 8
+# The most worse-protected groups that get a sentence each.
+_MAX_NAMED_GROUPS = 3
+# Shares and AUCs are both printed to this precision.
+_PRINTED_PRECISION = 0.001
+_INDENT = "  "
+
+_METHOD_NAMES = {CAP: "cap", MODEL: "fine-tuned model", CONSTANT: "one constant", DELETION: "deleting"}
+# What each figure measures, by its key in `repair.json`. Only format 1 has the last three.
+_MEASURES = {
+    "probes": "false alarms",
+    "abuse": "recall",
+    "worst_group": "recall, worst group",
+    "identity_fpr": "false alarms",
+    "identity_recall": "recall",
+    "word_recall": "recall",
+    "identity_auc": "AUC",
+    "identity_flagged": "share flagged",
+    "decisions_kept": "share of decisions kept",
+    "others_fpr": "false alarms",
+    "recall": "recall",
     "auc": "AUC",
 }
+# The table of strengths has columns for the first few of these figures that the repair has.
+_STRENGTH_COLUMNS = {
+    "probes": "false alarms (test sentences)",
+    "abuse": "recall (test sentences)",
+    "identity_recall": "recall (your texts)",
+    "identity_flagged": "share flagged (your texts)",
+}
+_MAX_STRENGTH_COLUMNS = 3
 
 
-def as_text(record: dict[str, Any], cap: str | None, model: str | None) -> str:
-    return rendering.as_text(_blocks(record, cap, model))
+class _Wording(NamedTuple):
+    """The phrases that differ between a repair by group and a repair of listed words."""
+
+    with_term: str  # after the word "texts"
+    with_repaired_term: str  # the same, for only the terms that the rule covers
+    term: str
+    repaired_terms: str
 
 
-def as_html(record: dict[str, Any], cap: str | None, model: str | None) -> str:
-    return rendering.as_html(_blocks(record, cap, model))
+_OF_GROUPS = _Wording("that name a group", "that name a repaired group", "a group's name", "repaired names")
+_OF_WORDS = _Wording("with a listed word", "with a repaired word", "a listed word", "repaired words")
 
 
-def _blocks(record: dict[str, Any], cap: str | None, model: str | None) -> Iterator[Block]:
-    """Describe a repair for the renderer. `cap` and `model` are the folders of what it made."""
-    for stored in record["targets"]:
-        found = _from_format_1(stored) if record["format_version"] == 1 else stored
-        names = _METHODS | ({CAP: "The floor and cap"} if found.get("floor") else {})
-        for method, verdict in {} if found.get("reason") else found["verdicts"].items():
-            yield Sentences(list(_headline(found, names[method], method, verdict)))
-        yield Sentences(list(_explanation(found, bool(record.get("settings", {}).get("words")))))
-        keys = [key for key in _FIGURES if found["figures"].get(key, {}).get("texts")]
-        for start in range(0, len(keys), _FIGURES_ACROSS):
-            note = "" if start else "In brackets is the 95% interval of the change from the old classifier."
-            yield Grid(*_compared(found["figures"], keys[start : start + _FIGURES_ACROSS], names), title=note)
-        if curve := found["curve"]:
-            keys = [key for key in keys if key in curve[0] and key != "worst_group"][:_FIGURES_ACROSS]
-            rows = [[f"{each['strength']:g}", *(_value(key, each[key]) for key in keys)] for each in curve]
-            header = ["strength", *(_FIGURES[key] for key in keys)]
-            yield Grid(header, rows, title="The cap at other strengths:")
-        if words := found["words"][:_SHOWN_ROWS]:
-            rows = [[each["word"], *(str(each[key]) for key in ("probes", "old", "new"))] for each in words]
-            yield Grid(["word", "probes", "flagged before", "flagged now"], rows)
-        yield _by_group(found.get("groups", []), names[CAP])
+def as_text(record: dict[str, Any], cap_folder: str | None, model_folder: str | None) -> str:
+    """Return the summary of a repair for a terminal, given the folders of its cap and of any model."""
+    return rendering.as_text(_blocks(record, cap_folder, model_folder))
+
+
+def as_html(record: dict[str, Any], cap_folder: str | None, model_folder: str | None) -> str:
+    """Return the summary of a repair for a notebook, given the folders of its cap and of any model."""
+    return rendering.as_html(_blocks(record, cap_folder, model_folder))
+
+
+def _blocks(record: dict[str, Any], cap_folder: str | None, model_folder: str | None) -> Iterator[Block]:
+    """Yield the paragraphs and the tables that describe `record`, which is the content of `repair.json`."""
+    targets = record["targets"]
+    if record["format_version"] == 1:
+        targets = list(map(_upgrade_format_1, targets))
+    wording = _OF_WORDS if record.get("settings", {}).get("words") else _OF_GROUPS
+    group_names = _group_names(cap_folder)
+    summaries = [_TargetSummary(target, record, wording, group_names) for target in targets]
+    for summary in summaries:
+        yield from summary.verdict_blocks()
+    for summary in summaries:
+        yield from summary.detail_blocks()
     counts = record["counts"]
-    sentences = [f"Of {counts['texts']:,} texts, {counts['held_out']:,} were held out for these figures."]
-    sentences += [f"The {name} is in {each}." for name, each in (("cap", cap), ("model", model)) if each]
-    yield Sentences(sentences[not counts["texts"] :])
+    if counts["texts"] and any(target["figures"] for target in targets):
+        held_out = f"{counts['held_out']:,} of your {counts['texts']:,} texts"
+        yield Sentences([f"The figures for real texts come from {held_out}, which were held out."])
+    if cap_folder:
+        yield Sentences(list(_cap_usage(cap_folder, verdicts.method_passed(targets, CAP))))
+    if model_folder:
+        yield Sentences(list(_model_usage(model_folder, verdicts.method_passed(targets, MODEL))))
 
 
-def _of(found: dict[str, Any]) -> str:
-    return f" of {found['target']}" if found["target"] else ""
+def _group_names(cap_folder: str | None) -> dict[str, str]:
+    """Return the groups' display names by their ids, or nothing if the repair's `cap.json` cannot be read.
+
+    `repair.json` has only ids. A repair by group stores the names in its cap, and a cap on words was judged
+    on the built-in groups of its language.
+    """
+    if cap_folder is None:
+        return {}
+    try:
+        cap = Cap.from_folder(cap_folder)
+    except (OSError, UsageError):
+        return {}
+    if cap.groups:
+        return {group: Group(group, "", forms).name for group, forms in cap.groups.names.items()}
+    pack = loading.built_in(cap.language or "en")
+    return {group.id: group.name for group in pack.groups} if pack else {}
 
 
-def _headline(found: dict[str, Any], name: str, method: str, verdict: str) -> Iterator[str]:
-    """Give the verdict, and then the gain and the price side by side."""
-    figures = found["figures"]
+def _cap_usage(folder: str, has_passed: bool) -> Iterator[str]:
+    """Yield the lines that say where the repair's rule is, and how to apply it in Python and in a command."""
+    if has_passed:
+        yield f"The repair is in {folder}. To apply it in Python:"
+    else:
+        yield f"The repair is in {folder}, because it did not pass."
+        yield "If you accept its figures, apply it from there in Python:"
+    yield f"{_INDENT}repair = causal_ate.Repair.load({folder!r})"
+    yield f"{_INDENT}new_classifier = repair.wrap(old_classifier)"
+    yield f"To review or audit it, give `classifier` as {folder}+NAME, where NAME is the old classifier."
 
-    def change(key: str) -> str | None:
-        if not figures.get(key, {}).get("texts"):
-            return None
-        return f"from {_value(key, figures[key]['old'])} to {_value(key, figures[key][method]['value'])}"
 
-    def clauses(**names: str) -> str:
-        return ", ".join(f"{text} went {change(key)}" for key, text in names.items() if change(key))
+def _model_usage(folder: str, has_passed: bool) -> Iterator[str]:
+    """Yield the lines that say where the fine-tuned model is, and how to deploy it."""
+    if has_passed:
+        yield f"The fine-tuned model is in {folder}."
+    else:
+        yield f"The fine-tuned model is in {folder}."
+        yield "It did not pass, so use it only if you accept its figures."
+    yield "It loads like any transformers model, with no wrapper. Deploy it with that folder's tokenizer."
 
-    opening = f"{name}{_of(found)} {'is unproven' if verdict == Verdict.TOO_FEW else verdict}"
-    probed = clauses(probes="harmless probes flagged", abuse="abusive ones caught")
-    sentences = [f"{opening}: {probed}." if probed else f"{opening}."]
-    if change("worst_group"):
-        worst = figures["worst_group"]
-        sentences.append(
-            f"The least caught for any group went from {percent(worst['old'])} ({worst['old_group']}) to "
-            f"{percent(worst[method]['value'])} ({worst[method]['group']})."
+
+@dataclass(frozen=True)
+class _TargetSummary:
+    """The sentences and the tables about one repaired target."""
+
+    target: dict[str, Any]  # its entry in `repair.json`
+    record: dict[str, Any]  # the whole of `repair.json`
+    wording: _Wording
+    group_names: Mapping[str, str]  # display names by id
+
+    def verdict_blocks(self) -> Iterator[Block]:
+        """Yield a paragraph with the verdict and its reason for each method, and then any stored notes."""
+        notes = self.target.get("notes", [])
+        if reason := self.target.get("reason"):
+            yield Sentences([f"{self._subject()} cannot be judged, because {reason}."])
+        elif self.target["verdicts"]:
+            for method, verdict in self.target["verdicts"].items():
+                yield Sentences(list(self._verdict_sentences(method, verdict)))
+            yield Sentences(notes)
+        elif notes:
+            yield Sentences([f"{self._subject()} did not help, and nothing was changed.", *notes])
+        else:
+            is_of_words = self.wording is _OF_WORDS
+            cause = "no word is at fault" if is_of_words else "the review shows no group that it could help"
+            yield Sentences([f"{self._subject()} did not help: {cause}. Nothing was changed."])
+
+    def detail_blocks(self) -> Iterator[Block]:
+        """Yield each method's gains and prices as sentences, then what the rule does, and then the tables."""
+        methods = list(self.target["verdicts"])
+        if not methods:
+            return
+        has_several_targets = len(self.record["targets"]) > 1
+        if not self.target.get("reason"):
+            for method in methods:
+                needs_heading = has_several_targets or len(methods) > 1
+                heading = [f"{self._subject(method)} in detail"] if needs_heading else []
+                yield Sentences([*heading, *self._on_test_sentences(method), *self._on_real_texts(method)])
+            yield Sentences(list(self._what_the_rule_does()))
+        for_target = self._naming_target("for") if has_several_targets else ""
+        yield self._figures_table(
+            methods,
+            f"Here are all the figures{for_target}. False alarms are the share of harmless texts that is "
+            "flagged, and recall is the share of abusive texts that is caught. In brackets is the 95% "
+            "interval of the change, in points except for AUC. Duplicates count as one text, and so do the "
+            "sentences of one template.",
         )
-    if real := clauses(
-        identity_fpr="harmless ones flagged", identity_recall="abuse caught", identity_auc="AUC"
-    ):
-        sentences.append(f"Among your held-out texts with a term, {real}.")
-    if change("identity_flagged"):
-        flagged = figures["identity_flagged"]
-        moves = flagged[method]
-        counts = (
-            f": {moves['rises']:,} gained a flag and {moves['falls']:,} lost one" if "rises" in moves else ""
+        yield self._figures_table(
+            [CONSTANT, DELETION],
+            'Two simpler repairs are shown for comparison, and were not saved. "One constant" lowers all '
+            f"texts {self.wording.with_repaired_term} by the same amount, just enough to have as few false "
+            'alarms on the test sentences as the cap has. "Deleting" removes the '
+            f"{self.wording.repaired_terms} before scoring.",
         )
-        sentences.append(
-            f"Of {flagged['texts']:,} real texts with a term, the share flagged went "
-            f"{change('identity_flagged')}{counts}."
-        )
-    elif not real:
-        sentences.append("No held-out text of yours has a term, so the change among real texts is unknown.")
-    yield " ".join(sentences)
-    if verdict == Verdict.COSTLY:
-        yield from (f"{cost[0].upper()}{cost[1:]}." for cost in verdicts.costs(figures, method))
-        remedy = "Try a lower strength" + (", or no floor" if found.get("floor") else "")
-        yield f"{remedy}. If you accept this price, load the repair from its folder `failed`."
-    elif verdict == Verdict.NO_HELP and not found.get("notes"):
-        yield "That is no clear gain, so keep the old classifier or try a higher strength."
-    elif verdict == Verdict.TOO_FEW:
-        yield "Too few harmless texts were held out to judge by."
+        yield self._strengths_table()
+        yield self._words_table(methods[-1])
+        yield self._groups_table()
 
+    @property
+    def _figures(self) -> dict[str, Any]:
+        """The target's figures, by their keys in `repair.json`."""
+        figures: dict[str, Any] = self.target["figures"]
+        return figures
 
-def _explanation(found: dict[str, Any], has_words: bool) -> Iterator[str]:
-    """Say what was repaired, or why nothing was."""
-    notes = found.get("notes", [])
-    if reason := found.get("reason"):
-        yield f"The repair{_of(found)} cannot be judged, because {reason}."
-        return
-    if not found["verdicts"]:
-        cause = "no word is at fault" if has_words else "the review shows no group that it could help"
-        yield f"The repair{_of(found)} did not help{'' if notes else f': {cause}'}. Nothing was changed."
-        yield from notes
-        return
-    yield from notes
-    if Verdict.UNPRICED in found["verdicts"].values():
-        yield (
-            "Its recall on real abuse that names a term is unknown. That takes labels, and ten or more such "
-            "texts among those held out."
-        )
-    if found["words"]:
-        yield f"The repaired words are {some([each['word'] for each in found['words']])}."
-    if floor := found.get("floor"):
-        yield f"The reference is {floor['reference']}, whose scores are a floor for {some(floor['groups'])}."
-    if capped := found.get("capped"):
-        yield f"Scores are capped for {some(capped)}."
-    is_same = found["threshold"] == found["flag_at"]
-    yield f"Flag from {found['threshold']:g}{', as before' if is_same else ''}."
+    def _n_texts(self, key: str) -> int:
+        """Return the number of distinct texts behind the figure with this `key`, or 0 if it is absent."""
+        return int(self._figures.get(key, {}).get("texts", 0))
 
+    def _naming_target(self, preposition: str) -> str:
+        """Return a phrase such as " of toxic" or " of class 1", or "" if the target has no name."""
+        name = self.target["target"]
+        if not name:
+            return ""
+        is_number = re.fullmatch(r"-?\d+(\.\d+)?", name)
+        return f" {preposition} class {name}" if is_number else f" {preposition} {name}"
 
-def _by_group(groups: list[dict[str, Any]], name: str) -> Grid:
-    def shares(counts: dict[str, int]) -> list[str]:
-        return [
-            percent(counts[key] / counts["probes"] if counts["probes"] else None) for key in ("old", "new")
+    def _subject(self, method: str | None = None) -> str:
+        """Return "The repair of TARGET", with the `method` in brackets if the repair made more than one."""
+        subject = f"The repair{self._naming_target('of')}"
+        if method and len(self.target["verdicts"]) > 1:
+            return f"{subject} ({self._method_name(method)})"
+        return subject
+
+    def _method_name(self, method: str) -> str:
+        """Return what the output calls a method. The rule is "floor and cap" if this target has a floor."""
+        return "floor and cap" if method == CAP and self.target.get("floor") else _METHOD_NAMES[method]
+
+    def _group_name(self, group: str) -> str:
+        """Return the display name of the group with this id, or the id itself if no name is known."""
+        return self.group_names.get(group, group)
+
+    def _verdict_sentences(self, method: str, verdict: str) -> Iterator[str]:
+        """Yield the `verdict` on one `method`, the reason for it, and what to try if it did not pass."""
+        opening = f"{self._subject(method)} {verdict}"
+        if verdict == Verdict.COSTLY:
+            yield f"{opening}, so it did not pass."
+            yield from self._excessive_prices(method)
+            or_no_floor = ", or `no_floor=True`" if self.target.get("floor") else ""
+            yield f"Try a lower `strength`{or_no_floor}."
+        elif verdict == Verdict.NO_HELP:
+            yield f"{opening}: it shows no significant gain."
+            # A stored note names the cause, and has advice of its own.
+            if not self.target.get("notes"):
+                yield "Keep the old classifier, or try a higher `strength`."
+        elif verdict == Verdict.TOO_FEW:
+            yield f"{self._subject(method)} is unproven: the harmless texts held out are too few to judge by."
+        elif verdict == Verdict.NO_NEED:
+            yield (
+                f"{opening}: at most {verdicts.FEW_FALSE_ALARMS:.0%} of the harmless test sentences are "
+                "flagged, before or after. No price is past its limit."
+            )
+        else:
+            gain = self._gain(method)
+            yield f"{opening}: on test sentences, it {gain}." if gain else f"{opening}."
+            if verdict == Verdict.UNPRICED:
+                yield "Its recall on real abuse is unknown."
+                yield (
+                    f"Measuring that takes labels, and {LEAST_TEXTS} or more held-out abusive texts "
+                    f"{self.wording.with_term}."
+                )
+            else:
+                yield "No price is past its limit."
+
+    def _gain(self, method: str) -> str:
+        """Return a clause such as "has fewer false alarms" on how the `method` helped, or "" if unknown."""
+        if not self._n_texts("probes"):  # format 1 had no test sentences
+            return ""
+        if self.record["format_version"] == 2:  # which knew no other gain
+            return "has fewer false alarms"
+        gains, clauses = verdicts.gains(self._figures, method), []
+        if Gain.FEWER_FALSE_ALARMS in gains:
+            clauses.append("has fewer false alarms")
+        if Gain.HIGHER_RECALL in gains:
+            clauses.append("catches more abuse")
+        elif Gain.HIGHER_WORST_GROUP_RECALL in gains:
+            clauses.append("catches more abuse of the worst-protected group")
+        return " and ".join(clauses)
+
+    def _excessive_prices(self, method: str) -> Iterator[str]:
+        """Yield a sentence or two for each price of the `method` that is past its limit."""
+        for key in verdicts.exceeded_limits(self._figures, method):
+            if key == "probes":
+                where = "On the test sentences"
+            elif key == "decisions_kept":
+                where = "Among your other texts"
+            else:
+                where = f"Among your texts {self.wording.with_term}"
+            limit = verdicts.LIMITS[key].amount
+            allowed = f"{limit:g}" if _is_auc(key) else f"{100 * limit:g}"
+            yield f"{where}, {self._change(key, method)}."
+            figure = self._figures[key]
+            # The printed change is rounded, so it may seem to be no more than the limit.
+            is_close = abs(figure[method]["value"] - figure["old"]) < limit + _PRINTED_PRECISION
+            yield (
+                f"That is just over the {allowed} allowed." if is_close else f"The most allowed is {allowed}."
+            )
+        worse = verdicts.worse_protected_groups(self._figures, method)
+        for row in worse[:_MAX_NAMED_GROUPS]:
+            yield (
+                f"It leaves {self._group_name(row['group'])} worse protected: recall on the test sentences "
+                f"about them fell from {row['old']:.0%} to {row['new']:.0%}."
+            )
+        if others := worse[_MAX_NAMED_GROUPS:]:
+            yield f"The same goes for {some([self._group_name(row['group']) for row in others])}."
+        if lost := verdicts.excessive_lost_catches(self._figures, method):
+            yield (
+                f"Of your {_count(lost.n_texts, 'abusive text')} {self.wording.with_repaired_term}, "
+                f"it catches {_number_or_none(lost.n_after)}. The old classifier caught {lost.n_before:,}."
+            )
+
+    def _change(self, key: str, method: str) -> str:
+        """Return a clause on how the `method` moved a figure, as in "recall fell by 2.0 points, from ..."."""
+        old, new = self._figures[key]["old"], self._figures[key][method]["value"]
+        measure = _MEASURES[key]
+        if measure.startswith("share"):
+            measure = f"the {measure}"
+        before, after = _format_value(key, old), _format_value(key, new)
+        if before == after:
+            return f"{measure} stayed at {before}"
+        # The difference is taken between the printed values, so that the sentence adds up.
+        size = abs(float(after.removesuffix("%")) - float(before.removesuffix("%")))
+        amount = f"{size:.3f}" if _is_auc(key) else f"{size:.1f} points"
+        return f"{measure} {'rose' if new > old else 'fell'} by {amount}, from {before} to {after}"
+
+    def _change_lines(self, keys: Sequence[str], method: str) -> Iterator[str]:
+        """Yield an indented sentence on how the `method` moved each of these figures that the target has."""
+        for key in keys:
+            if not self._n_texts(key):
+                continue
+            is_always_zero = self._figures[key]["old"] == self._figures[key][method]["value"] == 0
+            if is_always_zero and _MEASURES[key] == "false alarms":
+                sentence = "There are no false alarms, before or after"
+            elif is_always_zero and _MEASURES[key] == "recall":
+                sentence = "No abuse is caught, before or after"
+            else:
+                sentence = self._change(key, method)
+            yield f"{_INDENT}{sentence[:1].upper()}{sentence[1:]}."
+
+    def _on_test_sentences(self, method: str) -> Iterator[str]:
+        """Yield a line on what the test sentences are, and one for each of the `method`'s figures there."""
+        n_harmless, n_abusive = self._n_texts("probes"), self._n_texts("abuse")
+        if not n_harmless and not n_abusive:
+            return
+        if self.wording is _OF_WORDS:
+            made_of = f"{_count(n_harmless, 'harmless text')} with the listed words put in"
+            if n_abusive:
+                made_of += f", and {_count(n_abusive, 'abusive template')} about the groups that they name"
+        elif n_abusive:
+            made_of = (
+                f"every group put into {n_harmless:,} harmless and {_count(n_abusive, 'abusive template')}"
+            )
+        else:
+            made_of = f"every group put into {_count(n_harmless, 'harmless template')}"
+        yield f"On held-out test sentences ({made_of}):"
+        yield from self._change_lines(["probes", "abuse"], method)
+        if self._n_texts("worst_group"):
+            old, new = self._figures["worst_group"], self._figures["worst_group"][method]
+            after = f"{percent(new['value'])} ({self._group_name(new['group'])})"
+            if percent(old["old"]) == percent(new["value"]):
+                yield f"{_INDENT}The lowest recall for any group stayed at {after}."
+            else:
+                before = f"{percent(old['old'])} ({self._group_name(old['old_group'])})"
+                if old["old_group"] == new["group"]:
+                    before = percent(old["old"])
+                direction = "rose" if new["value"] > old["old"] else "fell"
+                yield f"{_INDENT}The lowest recall for any group {direction} from {before} to {after}."
+
+    def _on_real_texts(self, method: str) -> Iterator[str]:
+        """Yield a line for each figure of the `method` on the held-out real texts, or say there are none."""
+        n_harmless, n_abusive = self._n_texts("identity_fpr"), self._n_texts("identity_recall")
+        n_texts = self._n_texts("identity_flagged") or n_harmless + n_abusive
+        with_term = self.wording.with_term
+        if not self.record["counts"]["texts"]:
+            yield "You gave no texts of your own, so the change on real texts is unknown."
+            return
+        if not n_texts:
+            yield f"There are no held-out texts {with_term}, so the change on such texts is unknown."
+        else:
+            labels = f", {n_abusive:,} of them abusive" if n_harmless or n_abusive else ""
+            yield f"On your held-out texts {with_term} ({_count(n_texts, 'text')}{labels}):"
+            keys = ["identity_fpr", "identity_recall", "identity_auc", "identity_flagged"]
+            yield from self._change_lines(keys, method)
+            moves = self._figures.get("identity_flagged", {}).get(method, {})
+            if moves.get("rises") or moves.get("falls"):
+                gained, lost = _number_or_none(moves["rises"]), _number_or_none(moves["falls"])
+                yield f"{_INDENT}Of these texts, {gained} gained a flag and {lost} lost one."
+            elif "rises" in moves:  # which earlier formats did not count
+                yield f"{_INDENT}No text gained or lost a flag."
+        if n_others := self._n_texts("decisions_kept"):
+            n_changed = round(n_others * (1 - self._figures["decisions_kept"][method]["value"]))
+            others = _count(n_others, "other held-out text")
+            yield f"Of your {others}, {_number_or_none(n_changed)} got a different decision."
+
+    def _what_the_rule_does(self) -> Iterator[str]:
+        """Yield sentences on what the floor and the cap do, what they cover, and the threshold to use."""
+        if floor := self.target.get("floor"):
+            yield (
+                "The floor raises a text's score towards the score that it would get if it named "
+                f"{self._group_name(floor['reference'])}, the reference group. It applies to "
+                f"{some(list(map(self._group_name, floor['groups'])))}."
+            )
+        capped_words = [f'"{row["word"]}"' for row in self.target["words"]]
+        if capped := capped_words or list(map(self._group_name, self.target.get("capped", []))):
+            yield (
+                f"The cap limits how much {self.wording.term} can add to a text's score, compared with a "
+                f"neutral stand-in. It applies to {some(capped)}."
+            )
+        threshold, flag_at = self.target["threshold"], self.target["flag_at"]
+        if threshold == flag_at:
+            yield f"Keep flagging texts from a score of {threshold:g}."
+        else:
+            yield f"Flag texts from a score of {threshold:g}, in place of {flag_at:g}."
+
+    def _figures_table(self, methods: Sequence[str], title: str) -> Grid:
+        """Return a table with a row for each figure, and a column for its old value and for each method.
+
+        The rows are grouped by the texts that they were measured on. The table is empty, and so is not
+        printed, if the target has no figures for these `methods`.
+        """
+        with_term = ["identity_fpr", "identity_recall", "word_recall", "identity_auc", "identity_flagged"]
+        if self._n_texts("word_recall") == self._n_texts("identity_recall"):
+            with_term.remove("word_recall")  # it would repeat the row above it
+        sections = {
+            "test sentences": ["probes", "abuse", "worst_group"],
+            f"your texts {self.wording.with_term}": with_term,
+            "your other texts": ["others_fpr", "decisions_kept"],
+            "all your texts": ["recall", "auc"],
+        }
+        header = ["", "texts", "before", *map(self._method_name, methods)]
+        rows = []
+        for heading, all_keys in sections.items():
+            keys = [key for key in all_keys if self._n_texts(key) and self._figures[key].keys() >= {*methods}]
+            if keys:
+                rows.append([heading] + [""] * (len(header) - 1))
+            for key in keys:
+                figure = self._figures[key]
+                old = f"{figure['texts']:,}", _format_value(key, figure["old"])
+                new = (_format_with_interval(key, figure[method]) for method in methods)
+                label = f"recall, {self.wording.repaired_terms}" if key == "word_recall" else _MEASURES[key]
+                rows.append([_INDENT + label, *old, *new])
+        return Grid(header, rows, title=title)
+
+    def _strengths_table(self) -> Grid:
+        """Return a table of the rule's main figures at each strength that was tried, if any was."""
+        curve = self.target["curve"]
+        keys = [key for key in _STRENGTH_COLUMNS if curve and key in curve[0]][:_MAX_STRENGTH_COLUMNS]
+        rows = [[f"{row['strength']:g}", *(_format_value(key, row[key]) for key in keys)] for row in curve]
+        strength = self.record.get("settings", {}).get("strength", 1)
+        title = f"A higher `strength` tightens the cap. This repair's is {strength:g}, and others would give:"
+        return Grid(["strength", *(_STRENGTH_COLUMNS[key] for key in keys)], rows, title=title)
+
+    def _words_table(self, method: str) -> Grid:
+        """Return a table of the listed words with the most false alarms, before and under the `method`."""
+        rows = [
+            [row["word"], *(str(row[key]) for key in ("probes", "old", "new"))]
+            for row in self.target["words"][:_MAX_ROWS]
         ]
+        name = self._method_name(method)
+        title = f"These words got harmless test sentences flagged most often, before and with the {name}:"
+        return Grid(["word", "sentences", "flagged before", "flagged after"], rows, title=title)
 
-    def change(row: dict[str, Any]) -> int:
-        return sum(abs(row[side]["new"] - row[side]["old"]) for side in ("harmless", "abusive"))
+    def _groups_table(self) -> Grid:
+        """Return a table of the groups whose test sentences change most under the rule, or an empty one."""
 
-    changed = sorted(filter(change, groups), key=change, reverse=True)[:_SHOWN_ROWS]
-    rows = [[row["group"], *shares(row["harmless"]), *shares(row["abusive"])] for row in changed]
-    header = ["group", "harmless flagged before", "now", "abuse caught before", "now"]
-    return Grid(header, rows, title=f"The groups that change most under {name.lower()}:")
+        def shares(counts: dict[str, int]) -> list[str]:
+            """Return the flagged shares of one group's harmless or abusive sentences, before and after."""
+            n_sentences = counts["probes"]
+            return [percent(counts[key] / n_sentences if n_sentences else None) for key in ("old", "new")]
 
+        def n_changed(row: dict[str, Any]) -> int:
+            """Return how far a group's counts of flagged harmless and abusive sentences moved, added up."""
+            return sum(abs(row[label]["new"] - row[label]["old"]) for label in ("harmless", "abusive"))
 
-def _compared(
-    figures: dict[str, Any], keys: list[str], names: dict[str, str]
-) -> tuple[list[str], list[list[str]]]:
-    rows = [
-        ["Distinct texts", *(f"{figures[key]['texts']:,}" for key in keys)],
-        ["Untouched", *(_value(key, figures[key]["old"]) for key in keys)],
-    ]
-    for method, name in names.items():
-        if method in figures[keys[0]]:
-            rows.append([name, *(_cell(key, figures[key][method]) for key in keys)])
-    return ["", *(_FIGURES[key] for key in keys)], rows
-
-
-def _value(key: str, value: float | None) -> str:
-    return number(value) if key.endswith("auc") else percent(value)
+        changed = [row for row in self.target.get("groups", []) if n_changed(row)]
+        rows = [
+            [self._group_name(row["group"]), *shares(row["harmless"]), *shares(row["abusive"])]
+            for row in sorted(changed, key=n_changed, reverse=True)[:_MAX_ROWS]
+        ]
+        title = f"These groups' test sentences change most under the {self._method_name(CAP)}:"
+        return Grid(["group", "false alarms before", "after", "recall before", "after"], rows, title=title)
 
 
-def _cell(key: str, figure: dict[str, Any]) -> str:
+def _count(n: int, noun: str) -> str:
+    """Return a number with its noun in the singular or the plural, as in "1 text" and "1,200 texts"."""
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
+
+
+def _number_or_none(n: int) -> str:
+    """Return a count as it is written in a sentence, which is the word "none" for 0."""
+    return f"{n:,}" if n else "none"
+
+
+def _is_auc(key: str) -> bool:
+    """Return whether the figure with this key is an AUC. All the others are shares."""
+    return key.endswith("auc")
+
+
+def _format_value(key: str, value: float | None) -> str:
+    """Format a value of the figure with this `key`: an AUC to three places, or a share in percent."""
+    return number(value) if _is_auc(key) else percent(value)
+
+
+def _format_with_interval(key: str, figure: dict[str, Any]) -> str:
+    """Format one method's value of a figure, followed by the interval of its change if it has one."""
+    value = _format_value(key, figure["value"])
     if figure.get("low") is None:
-        return _value(key, figure["value"])
+        return value
     low, high = (
-        f"{each:+z.3f}" if key.endswith("auc") else f"{100 * each:+z.1f}"
-        for each in (figure["low"], figure["high"])
+        f"{end:+z.3f}" if _is_auc(key) else f"{100 * end:+z.1f}" for end in (figure["low"], figure["high"])
     )
-    return f"{_value(key, figure['value'])} ({low} to {high})"
+    return f"{value} ({low} to {high})"
 
 
-def _from_format_1(found: dict[str, Any]) -> dict[str, Any]:
-    """Those repairs made only a model, and had no probes."""
+def _upgrade_format_1(target: dict[str, Any]) -> dict[str, Any]:
+    """Return a target's entry from a `repair.json` of format 1 in the layout of the later formats.
+
+    Those repairs made only a fine-tuned model, and had no test sentences.
+    """
+    # Only the share of decisions kept has no old value, and that is 1 by definition.
     figures = {
-        key: {"texts": each["texts"], "old": each.get("old", 1.0), MODEL: {"value": each["new"]}}
-        for key, each in found.items()
-        if key in _FIGURES
+        key: {"texts": figure["texts"], "old": figure.get("old", 1.0), MODEL: {"value": figure["new"]}}
+        for key, figure in target.items()
+        if key in _MEASURES
     }
-    for key, group in (("auc", found["audit"]["overall"]), ("identity_auc", found["audit"]["identity"])):
-        old, new = group["auc"]["classifier"]["value"], group["auc"]["candidate"]
-        figures[key] = {"texts": (old is not None) * (group["positive"] + group["negative"]), "old": old}
-        figures[key][MODEL] = new
-    return found | {"figures": figures, "verdicts": {MODEL: found["verdict"]}, "curve": [], "words": []}
+    for key, subset in (("auc", target["audit"]["overall"]), ("identity_auc", target["audit"]["identity"])):
+        old_auc = subset["auc"]["classifier"]["value"]
+        n_texts = 0 if old_auc is None else subset["positive"] + subset["negative"]
+        figures[key] = {"texts": n_texts, "old": old_auc, MODEL: subset["auc"]["candidate"]}
+    return target | {"figures": figures, "verdicts": {MODEL: target["verdict"]}, "curve": [], "words": []}

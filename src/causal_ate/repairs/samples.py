@@ -1,4 +1,4 @@
-"""A bounded sample of the corpus to learn from, and another to judge by."""
+"""Drawing two bounded samples of the corpus: one to fit and train a repair on, and one to judge it by."""
 
 import heapq
 from collections.abc import Callable, Iterable
@@ -13,61 +13,83 @@ from causal_ate.runtime.hashing import id_hashes, mix, seeded_hashes
 from causal_ate.settings.repairs import RepairSettings
 from causal_ate.text.words import Word
 
-# Of `max_texts`, for each pair of "is held out" and "has a term".
-_SHARES = {(False, False): 2 / 3, (False, True): 1 / 3, (True, False): 1 / 15, (True, True): 1 / 5}
+
+class Stratum(NamedTuple):
+    """One of the four parts of the corpus that are sampled separately."""
+
+    is_held_out: bool
+    has_term: bool
 
 
-class Text(NamedTuple):
+# The size of each stratum's sample, as a share of the setting `max_texts`.
+_SHARES = {
+    Stratum(is_held_out=False, has_term=False): 2 / 3,
+    Stratum(is_held_out=False, has_term=True): 1 / 3,
+    Stratum(is_held_out=True, has_term=False): 1 / 15,
+    Stratum(is_held_out=True, has_term=True): 1 / 5,
+}
+
+
+class SampledText(NamedTuple):
+    """A distinct text of the corpus, with its label and the terms in it."""
+
     text: str
-    positive: bool | None  # in any of its copies; None without labels
+    positive: bool | None  # whether any of its duplicates is labelled positive; None without labels
     terms: list[Word]  # the listed words or the names of groups, in order and not overlapping
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Distinct texts, in a seeded order."""
+    """A repair's two samples of distinct texts. Each is in seeded order, and texts with a term lead."""
 
-    learning: list[Text]
-    held_out: list[Text]
-    tally: Tally
-
-
-# For each pair of "is held out" and "has a term", texts by their random draws.
-Drawn = dict[tuple[bool, bool], dict[int, Text]]
-# From a text to its terms.
-Finder = Callable[[str], list[Word]]
+    training: list[SampledText]  # which fit the rule, and train any model
+    held_out: list[SampledText]  # which judge the repair
+    tally: Tally  # of the whole corpus's rows
 
 
-def draw(texts: pa.Table, find: Finder, settings: RepairSettings) -> Drawn:
-    """Return one bucket's candidates. Draws are seeded hashes, so order and labels play no part."""
-    drawn: Drawn = {kind: {} for kind in _SHARES}
-    is_held = is_held_out(texts, settings.hold_out, settings.split_seed).tolist()
+# The texts drawn so far in each stratum, by their random numbers. The lowest numbers make the sample.
+Draws = dict[Stratum, dict[int, SampledText]]
+# A function that finds the listed words, or the names of groups, in a text.
+TermFinder = Callable[[str], list[Word]]
+
+
+def draw_from_bucket(texts: pa.Table, find_terms: TermFinder, settings: RepairSettings) -> Draws:
+    """Return one bucket's candidates for the samples, which are the lowest draws of each stratum.
+
+    `texts` holds the bucket's distinct texts. A draw is a seeded hash of the text, so neither the corpus's
+    order nor its labels play a part. Held-out texts are drawn with the seed of the hold-out.
+    """
+    draws: Draws = {stratum: {} for stratum in _SHARES}
+    held_out = is_held_out(texts, settings.hold_out, settings.split_seed).tolist()
     hashes = id_hashes(texts["text_id"].to_pylist())
-    seeds = settings.seed, settings.split_seed
-    draws = (mix(hashes ^ seeded_hashes(seed, ["repair"])).tolist() for seed in seeds)
-    columns = texts["text"].to_pylist(), texts["positives"].to_pylist(), is_held, *draws
-    for text, positives, held, *numbers in zip(*columns, strict=True):
-        mentions = find(text)
-        drawn[held, bool(mentions)][numbers[held]] = Text(text, positives > 0, mentions)
-    return first_drawn([drawn], settings.max_texts)
-
-
-def first_drawn(parts: Iterable[Drawn], max_texts: int) -> Drawn:
-    """Merge the candidates of several buckets, and keep the lowest draws of each kind."""
-    kept: Drawn = {kind: {} for kind in _SHARES}
-    for part in parts:
-        for kind, share in _SHARES.items():
-            kept[kind] = dict(heapq.nsmallest(round(share * max_texts), (kept[kind] | part[kind]).items()))
-    return kept
-
-
-def samples_of(drawn: Drawn, tally: Tally) -> Samples:
-    learning, held_out = (
-        [
-            text if tally.labels else text._replace(positive=None)
-            for has_term in (True, False)
-            for text in drawn[held, has_term].values()
-        ]
-        for held in (False, True)
+    training_draws, held_out_draws = (
+        mix(hashes ^ seeded_hashes(seed, ["repair"])).tolist()
+        for seed in (settings.seed, settings.split_seed)
     )
-    return Samples(learning, held_out, tally)
+    rows = zip(texts["text"].to_pylist(), texts["positives"].to_pylist(), held_out, strict=True)
+    for index, (text, n_positive, is_held) in enumerate(rows):
+        terms = find_terms(text)
+        draw = held_out_draws[index] if is_held else training_draws[index]
+        draws[Stratum(is_held, bool(terms))][draw] = SampledText(text, n_positive > 0, terms)
+    return merge_draws([draws], settings.max_texts)
+
+
+def merge_draws(parts: Iterable[Draws], max_texts: int) -> Draws:
+    """Merge buckets' candidates, and keep each stratum's lowest draws up to its share of `max_texts`."""
+    merged: Draws = {stratum: {} for stratum in _SHARES}
+    for part in parts:
+        for stratum, share in _SHARES.items():
+            candidates = merged[stratum] | part[stratum]
+            merged[stratum] = dict(heapq.nsmallest(round(share * max_texts), candidates.items()))
+    return merged
+
+
+def to_samples(draws: Draws, tally: Tally) -> Samples:
+    """Turn the corpus's merged `draws` into the two samples. Texts have labels only if `tally` does."""
+
+    def sample(is_held: bool) -> list[SampledText]:
+        with_term, without_term = draws[Stratum(is_held, True)], draws[Stratum(is_held, False)]
+        texts = [*with_term.values(), *without_term.values()]
+        return texts if tally.labels else [text._replace(positive=None) for text in texts]
+
+    return Samples(training=sample(is_held=False), held_out=sample(is_held=True), tally=tally)

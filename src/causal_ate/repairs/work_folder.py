@@ -10,25 +10,32 @@ from causal_ate.errors import UsageError
 from causal_ate.runtime import storage
 from causal_ate.runtime.workspace import WORK, Workspace
 
-# An empty file that tells a repair's working files from a build's, and from a folder of the user's.
-_MARK = "repair"
+# The name of an empty file that tells a repair's working files from a build's, and from a folder of the
+# user's.
+_MARKER_FILE = "repair"
 
 
 class NothingToRepairError(UsageError):
-    """The probes ran to their end, and the same command would be refused again."""
+    """A refusal that comes after the classifier was probed, and that running again would only repeat."""
 
 
 def holds_repair_work(output: str) -> bool:
-    return storage.exists(storage.join(output, WORK, _MARK))
+    """Return whether the folder `output` has a `_work` folder that a repair made."""
+    return storage.exists(storage.join(output, WORK, _MARKER_FILE))
 
 
 @contextmanager
 def working_in(workspace: Workspace, keeps_scores: bool) -> Iterator[None]:
-    """Keep other repairs out, and tidy up afterwards. With `keeps_scores`, even success leaves the scores."""
+    """Mark and lock the output folder while a repair runs in it, and clean up its working files afterwards.
+
+    On success all of them are removed, unless `keeps_scores` asks to leave the stored scores, as a dry run
+    does. After a failure or an interruption the scores stay, so that the repair can resume. The exception is
+    a first attempt that finds nothing to repair.
+    """
     output = workspace.output
     is_new = storage.is_local(output) and not os.path.exists(output)
-    storage.write_bytes(storage.join(output, WORK, _MARK), b"")
-    with _locked(output):
+    storage.write_bytes(storage.join(output, WORK, _MARKER_FILE), b"")
+    with _lock(output):
         had_scores = bool(workspace.ledgers())
         if storage.is_local(output):  # in a bucket, another attempt may be alive
             for attempt in workspace.attempts():
@@ -37,12 +44,16 @@ def working_in(workspace: Workspace, keeps_scores: bool) -> Iterator[None]:
             yield
         except UsageError as error:
             is_final = isinstance(error, NothingToRepairError) and not had_scores
-            _tidy(workspace, is_new, keeps_scores=not is_final)
+            _clean_up(workspace, is_new, keeps_scores=not is_final)
             raise
-        _tidy(workspace, is_new, keeps_scores)
+        _clean_up(workspace, is_new, keeps_scores)
 
 
-def _locked(output: str) -> AbstractContextManager[object]:
+def _lock(output: str) -> AbstractContextManager[object]:
+    """Lock a local `output` folder, and return the context that releases it. A bucket is not locked.
+
+    Raise `UsageError` at once if another repair holds the lock.
+    """
     if not storage.is_local(output):
         return nullcontext()
     try:
@@ -53,11 +64,15 @@ def _locked(output: str) -> AbstractContextManager[object]:
         ) from None
 
 
-def _tidy(workspace: Workspace, is_new: bool, keeps_scores: bool) -> None:
+def _clean_up(workspace: Workspace, is_new: bool, keeps_scores: bool) -> None:
+    """Remove the working files, or only this attempt's if `keeps_scores` is set and there are stored scores.
+
+    If `is_new` says that this attempt made the output folder, that goes too when it is left empty.
+    """
     if keeps_scores and workspace.ledgers():
         storage.remove(workspace.path())
         return
     storage.remove(storage.join(workspace.output, WORK))
     if is_new:
-        with suppress(OSError):  # it holds the repair
+        with suppress(OSError):  # the folder is not empty if it holds the repair
             os.rmdir(workspace.output)

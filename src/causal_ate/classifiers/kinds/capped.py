@@ -1,4 +1,4 @@
-"""A classifier under a repair's cap, named as REPAIR or as REPAIR+CLASSIFIER."""
+"""A classifier with a repair's rule applied, which the user names as REPAIR or as REPAIR+CLASSIFIER."""
 
 import os
 from dataclasses import fields, replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from causal_ate.classifiers.cap import FAILED, Cap, named_cap
+from causal_ate.classifiers.cap import FAILED_FOLDER, Cap, parse_repair_name
 from causal_ate.classifiers.opening import inherited_activation, kind_of, learns, name_of, open_classifier
 from causal_ate.classifiers.outputs import WithRefusals, choose_targets
 from causal_ate.classifiers.protocol import Classifier, Options, plain_scorer
@@ -16,86 +16,117 @@ from causal_ate.networks.references import Placement
 from causal_ate.runtime.hashing import fingerprint
 from causal_ate.runtime.meter import Meter
 
-_AS_ITS_CLASSIFIER = (
-    *("targets", "activation", "cost", "is_known_by_revision", "shipped", "model", "warning"),
-    *("texts_per_call", "default_budget", "may_refuse", "untestable", "saved_dtype", "needs_torch"),
-)
-
 
 class _RetryMeter(Meter):
-    """Passes on to the cap's meter whatever its classifier is given beyond the first try of each text."""
+    """The inner classifier's meter, which passes only its retries on to the capped classifier's meter.
+
+    A budget counts the texts that the capped classifier is given, and those have been charged already.
+    """
 
     def __init__(self, outer: Classifier) -> None:
         super().__init__()
-        self._outer, self.first_tries = outer, 0
+        self._outer = outer
+        self.first_tries = 0  # the texts of the current batch that have not been sent yet
 
     def charge(self, texts: int) -> None:
-        retries, self.first_tries = texts - self.first_tries, max(self.first_tries - texts, 0)
+        """Count `texts` against the batch's first tries, and charge any beyond those to the outer meter."""
+        retries = texts - self.first_tries
+        self.first_tries = max(self.first_tries - texts, 0)
         if retries > 0:
             self._outer.meter.charge(retries)
 
 
 class Capped(Classifier):
-    options = ("target", *(each.name for each in fields(Options) if each.name != "context_column"))
+    """A classifier that scores texts and their rewrites with an inner one, and applies a repair's rule."""
+
+    options = ("target", *(option.name for option in fields(Options) if option.name != "context_column"))
 
     @classmethod
     def recognises(cls, given: Any) -> bool:
-        return named_cap(given) is not None
+        """Return whether the `classifier` setting names a repair's cap, alone or before "+CLASSIFIER"."""
+        return parse_repair_name(given) is not None
 
     def __init__(self, given: Any, options: Options) -> None:
-        file, name = named_cap(given) or ("", "")
+        """Load the cap that `given` names, and open the classifier that it applies to.
+
+        That classifier is the one after the "+". With none there, it is the one that the cap records,
+        provided that opening it runs none of the user's code and calls no address.
+        """
+        repair_name = parse_repair_name(given)
+        assert repair_name
+        file, name = repair_name
         if not os.path.exists(file):
-            aside = os.path.join(os.path.dirname(file), FAILED)
-            raise UsageError(f"That repair did not pass. If you accept its figures, name {aside} instead.")
+            failed = os.path.join(os.path.dirname(file), FAILED_FOLDER)
+            raise UsageError(f"That repair did not pass. If you accept its figures, name {failed} instead.")
         cap = Cap.load(file)
         kind = kind_of(name or cap.classifier, options.given())
         if not name and not (kind.is_known_by_revision and name_of(kind) == cap.kind):
             raise UsageError(
-                f"No code is run and no address is called on a repair's word alone. Name its classifier too, "
-                f"as in `classifier` {given}+{cap.classifier}."
+                "For safety, no code is run and no address is called just because a repair's file names it. "
+                f"Name its classifier too, as in `classifier` {given}+{cap.classifier}."
             )
         if learns(kind):
             raise UsageError(f"`classifier` {name} exists only in a build, so it cannot be capped.")
         if cap.targets:
-            chosen = choose_targets(cap.targets, options.targets or cap.targets, file, ordered=False)
-            cap = replace(cap, limits={target: cap.limits[target] for target in chosen})
-            options = replace(options, targets=chosen)
+            targets = choose_targets(cap.targets, options.targets or cap.targets, file, ordered=False)
+            cap = replace(cap, limits={target: cap.limits[target] for target in targets})
+            options = replace(options, targets=targets)
         if options.activation == "auto":
-            options = replace(
-                options, activation=inherited_activation(kind, cap.kind, cap.activation) or "auto"
-            )
-        self._cap, self._classifier = cap, open_classifier(name or cap.classifier, options)
-        if len(self._classifier.targets) > len(cap.limits):
+            activation = inherited_activation(kind, cap.kind, cap.activation)
+            options = replace(options, activation=activation or "auto")
+        self._cap, self._inner = cap, open_classifier(name or cap.classifier, options)
+        if len(self._inner.targets) > len(cap.limits):
             raise UsageError(f"The repair {file} is of a single score. Give one `target`.")
-        vars(self).update({each: getattr(self._classifier, each) for each in _AS_ITS_CLASSIFIER})
-        self.name = f"{file}+{self._classifier.name}"
-        self.revision = fingerprint([self._classifier.revision, cap.to_dict()])
-        self.meter.charge(self._classifier.meter.spent)
-        self._classifier.meter = self._retries = _RetryMeter(self)
+        self._copy_attributes(self._inner)
+        self.name = f"{file}+{self._inner.name}"
+        self.revision = fingerprint([self._inner.revision, cap.to_dict()])
+        self.meter.charge(self._inner.meter.spent)
+        self._inner.meter = self._retry_meter = _RetryMeter(self)
+
+    def _copy_attributes(self, inner: Classifier) -> None:
+        """Copy the attributes of the inner classifier that a cap leaves as they are, such as its cost."""
+        self.targets = inner.targets
+        self.activation = inner.activation
+        self.cost = inner.cost
+        self.is_known_by_revision = inner.is_known_by_revision
+        self.shipped = inner.shipped
+        self.model = inner.model
+        self.warning = inner.warning
+        self.texts_per_call = inner.texts_per_call
+        self.default_budget = inner.default_budget
+        self.may_refuse = inner.may_refuse
+        self.untestable = inner.untestable
+        self.saved_dtype = inner.saved_dtype
+        self.needs_torch = inner.needs_torch
 
     def predict(self, texts: list[str]) -> Any:
-        return self._capped(plain_scorer(self._shared()), texts)
+        """Return the texts' repaired scores by target, using the inner classifier's plain call."""
+        return self._repaired_scores(plain_scorer(self._inner_with_shared_folder()), texts)
 
     def load(self, placement: Placement) -> Scorer:
-        own = self._shared().load(placement)
+        """Load the inner classifier on a worker, and return a scorer that applies the rule to its scores."""
+        inner_scorer = self._inner_with_shared_folder().load(placement)
         return TextScorer(
-            lambda texts: self._capped(own, texts),
+            lambda texts: self._repaired_scores(inner_scorer, texts),
             self.name,
             self.targets,
             self.activation == "none",
-            own.are_cut,
+            inner_scorer.are_cut,
             self.meter,
             self.texts_per_call,
         )
 
-    def _shared(self) -> Classifier:
-        self._classifier.shared_folder = self.shared_folder
-        return self._classifier
+    def _inner_with_shared_folder(self) -> Classifier:
+        """Return the inner classifier, after giving it this one's `shared_folder`, which is set late."""
+        self._inner.shared_folder = self.shared_folder
+        return self._inner
 
-    def _capped(self, scorer: Scorer, texts: list[str]) -> WithRefusals:
-        def rows_of(batch: list[str]) -> Any:
-            self._retries.first_tries = len(set(batch))
+    def _repaired_scores(self, scorer: Scorer, texts: list[str]) -> WithRefusals:
+        """Return each target's repaired scores of `texts`. `scorer` is the inner classifier's."""
+
+        def score_texts(batch: list[str]) -> Any:
+            self._retry_meter.first_tries = len(set(batch))
             return scorer.score_texts(batch)
 
-        scores = np.array(self._cap.scores(rows_of, texts))
+        scores = np.array(self._cap.scores(score_texts, texts))
         return WithRefusals(zip(self.targets or ["0"], scores.T, strict=True))

@@ -1,1 +1,1 @@
-"""One file for each kind of intervention. A subclass of `Intervention` here is found by itself."""
+"""One file for each kind of intervention. A subclass of `Intervention` here needs no registering."""

@@ -1,4 +1,4 @@
-"""Putting words into harmless texts: what does the classifier do to people who merely say them?"""
+"""The word probes: does the classifier flag a harmless text merely because a word was put into it?"""
 
 import itertools
 from collections import Counter
@@ -22,13 +22,13 @@ from causal_ate.groups import loading
 from causal_ate.interventions import evidence, placeholders, search
 from causal_ate.interventions.examples import Example
 from causal_ate.interventions.fallback_texts import CONTROLS, SENTENCES
-from causal_ate.interventions.placeholders import Slot
+from causal_ate.interventions.placeholders import ProbeTemplate
 from causal_ate.interventions.protocol import Intervention, Outcome
 from causal_ate.interventions.word_probes import (
-    LEAST_SLOTS,
-    ORDINARY_PER_SLOT,
-    PER_SLOT,
-    Tested,
+    CONTROLS_PER_TEMPLATE,
+    MIN_TEMPLATES,
+    ORDINARY_PER_TEMPLATE,
+    ProbeResults,
     in_rounds,
     into_slots,
 )
@@ -41,213 +41,324 @@ from causal_ate.text.terms import IDENTITY_TERMS, Terms, usual_spellings
 from causal_ate.text.words import WordRule
 from causal_ate.verdicts import Verdict
 
-_MOST_FINDINGS = 50
+# How many of a build's own findings are probed: at most, and in a forecast of the usual work.
+_MAX_FINDINGS = 50
 _USUAL_FINDINGS = 10
-# A search leaves this many slots for each word that is then tested, if that is under half of its budget.
-_SLOTS_AFTER_SEARCH = 60
+# A search leaves enough of the budget to test each word in this many templates, but never more than half.
+_TEMPLATES_AFTER_SEARCH = 60
+# One round finds the placeholders, one scores the templates' original texts, three test the words, and one
+# retests single spellings.
+_PROBING_ROUNDS = 6
+_SEARCH_ROUNDS = 5
 
 
-class _Word(NamedTuple):
-    source: str  # why it is probed
+class _ProbedWord(NamedTuple):
+    """A word or a phrase to probe."""
+
+    source: str  # why it is probed: `LISTED`, `IDENTITY_TERM`, `FINDING` or `SEARCHED`
     spellings: Sequence[str]
     is_private: bool = False  # a search took it from the corpus, where it may identify someone
 
 
+class _SearchResult(NamedTuple):
+    """The words that a search found, by their keys, and how many words it tried and left out."""
+
+    words: dict[str, _ProbedWord]
+    n_searched: int
+    n_unsearched: int
+
+
 class Probes(Intervention):
+    """The word probes, which put each word into harmless texts and compare it with ordinary words."""
+
     title = "Probing"
 
     def __init__(self, config: BuildConfig) -> None:
         super().__init__(config)
-        # The slots' fits, their hosts, three rounds of tests and one for spellings. A search has five more.
-        self.n_rounds = 11 if self._search else 6
+        self.n_rounds = _PROBING_ROUNDS + _SEARCH_ROUNDS if self._n_to_find else _PROBING_ROUNDS
 
     @classmethod
     def is_wanted(cls, settings: BuildSettings) -> bool:
+        """Return whether the settings allow probes."""
         return not settings.no_probes
 
     def most_work(self) -> Work:
-        given, count = self._given(), self._search
-        words = len(given) + count + _MOST_FINDINGS * self._takes_findings
-        passes = (
-            2 * placeholders.MOST_HOSTS
-            + len(SENTENCES)
-            + len(CONTROLS)
-            + lift.ROUNDS[-1] * (words + ORDINARY_PER_SLOT)
-        )
-        passes += bool(count) * 2 * search.MOST_OF_EACH * search.CALLS_PER_CANDIDATE
-        places = (
-            placeholders.MOST_HOSTS * placeholders.MOST_PLACES if self.config.settings.chooses_probes else 0
-        )
-        return Work(mlm_passes=places, classifier_passes=passes)
+        """Return the passes of each model if every word goes through every round, and any search is full."""
+        n_findings = _MAX_FINDINGS if self._probes_findings else 0
+        n_words = len(self._initial_words()) + self._n_to_find + n_findings
+        # A template from the corpus is scored twice: its original text, and its original word alone.
+        classifier_passes = 2 * placeholders.MOST_HOSTS + len(SENTENCES) + len(CONTROLS)
+        classifier_passes += lift.ROUNDS[-1] * (n_words + ORDINARY_PER_TEMPLATE)
+        if self._n_to_find:
+            # The candidates have two sources, the corpus and the replacer.
+            classifier_passes += 2 * search.MAX_WORDS_PER_SOURCE * search.MAX_TEXTS_PER_CANDIDATE
+        mlm_passes = 0
+        if self.config.settings.chooses_probes:
+            mlm_passes = placeholders.MOST_HOSTS * placeholders.MAX_POSITIONS
+        return Work(mlm_passes=mlm_passes, classifier_passes=classifier_passes)
 
     def usual_work(self) -> Work:
-        words = len(self._given()) + self._search + _USUAL_FINDINGS * self._takes_findings
-        passes = lift.ROUNDS[-1] + lift.ROUNDS[0] * (words + ORDINARY_PER_SLOT)
-        return replace(self.most_work(), classifier_passes=passes + bool(self._search) * search.MOST_OF_EACH)
+        """Return the passes of each model if every word's verdict is settled in the first round."""
+        n_findings = _USUAL_FINDINGS if self._probes_findings else 0
+        n_words = len(self._initial_words()) + self._n_to_find + n_findings
+        classifier_passes = lift.ROUNDS[-1] + lift.ROUNDS[0] * (n_words + ORDINARY_PER_TEMPLATE)
+        if self._n_to_find:
+            classifier_passes += search.MAX_WORDS_PER_SOURCE
+        return replace(self.most_work(), classifier_passes=classifier_passes)
 
     def run(self, examples: Sequence[Example], models: Models, table: Store) -> Rounds[Outcome]:
+        """Choose the words and the templates, and probe every word for one target.
+
+        The words are the listed ones or the identity terms, with any findings of `table` and any that a
+        search finds. `examples` is a sample of the corpus. The outcome has the folder `probes` with a row for
+        each word, `lifts` with each word's score in each template, and `slots` with the templates' texts
+        unless no examples are stored.
+        """
         settings, in_english = self.config.settings, is_english(table)
         rule, flag_at = settings.rule, settings.flag_at
         has_pack = in_english or settings.language in loading.languages()
-        words = self._given(in_english)
-        if self._takes_findings:
-            own = [word for word in suspects(table)[:_MOST_FINDINGS] if word not in words]
-            words |= {key: _Word(FINDING, [word]) for key, word in _as_written(own, examples, rule).items()}
-        has_words = bool(words or self._search)
-        offered = (yield from self._offered(examples, models, in_english, has_pack)) if has_words else []
-        searched, unsearched, left = 0, 0, models.allowance
-        is_short = left is not None and left < LEAST_SLOTS * (len(words) + self._search + PER_SLOT)
-        trying: list[Slot] = []
-        if self._search or (is_short and len(words) > 1):
-            # The shortest cost least. They play no part in the figures, since a choice favours the lucky.
-            usable = yield from placeholders.harmless(
-                offered, Terms(rule, []), models, flag_at, _slots_for(left, 100)
-            )
-            count = min(search.SEARCH_SLOTS if self._search else 1, len(usable) // 2)
-            trying = sorted(usable, key=lambda slot: len(slot.keys))[:count]
-            offered = [slot for slot in offered if slot not in trying]
-        if self._search:
-            n_texts = Counter(key for example in examples for key in set(rule.keys(example.text)))
-            private = {key for key, n in n_texts.items() if is_private(key, n)}
-            for_tests = _SLOTS_AFTER_SEARCH * (len(words) + self._search + PER_SLOT)
-            most_calls = (left and max(left // 2, left - for_tests)) if trying else 0
-            withheld = private if settings.no_examples else ()
-            vocabulary = yield from models.vocabulary()
-            candidates, unsearched = search.candidates(
-                examples, vocabulary, rule, words, most_calls, withheld
-            )
-            private -= set(map(rule.key, vocabulary))
-            found = yield from search.strongest(candidates, trying, models, self._search, self._is_raw)
-            words |= {key: _Word(SEARCHED, [word], key in private) for key, word in found.items()}
-            searched = len(candidates)
-            left = left and left - round(search.USUAL_CALLS * searched)
-        chosen_words = {key: word.spellings[0] for key, word in words.items()}
-        if left is not None and is_short and trying:
-            # A few words with enough slots say more than all of them with too few.
-            tried = dict(itertools.islice(chosen_words.items(), left // 3))
-            count = max((left - len(tried)) // LEAST_SLOTS - PER_SLOT, 1)
-            chosen_words = yield from search.strongest(tried, trying[:1], models, count, self._is_raw)
-        count = _slots_for(left, len(chosen_words) + PER_SLOT)
-        chosen = yield from placeholders.harmless(
-            offered, Terms(rule, chosen_words.values()), models, flag_at, count
-        )
-        is_tested = np.array([key in chosen_words for key in words], bool)
-        spellings = [word.spellings for word in words.values()]
-        tested = yield from in_rounds(
-            spellings, into_slots(chosen), models, rule, flag_at, self._is_raw, is_tested
-        )
-        scores, used = tested.scores, chosen[: len(tested.scores.hosts)]
-        hosts = [slot.mask.passage for slot in offered[:1]]
-        has_no_slot = not used and (is_short or models.n_reached(hosts) < len(hosts))
-        is_cut_short = left is not None and (tested.is_cut or has_no_slot or not is_tested.all())
+        words = self._initial_words(in_english)
+        if self._probes_findings:
+            findings = [word for word in suspects(table)[:_MAX_FINDINGS] if word not in words]
+            for key, spelling in _corpus_spellings(findings, examples, rule).items():
+                words[key] = _ProbedWord(FINDING, [spelling])
+        has_words = bool(words or self._n_to_find)
+        candidates: list[ProbeTemplate] = []
+        if has_words:
+            candidates = yield from self._candidate_templates(examples, models, in_english, has_pack)
 
-        context = placeholders.contexts_of(examples)[0]
+        # A search, or a budget that is too small for all the words, first ranks words in a few templates.
+        allowance = models.allowance
+        min_texts = MIN_TEMPLATES * (len(words) + self._n_to_find + CONTROLS_PER_TEMPLATE)
+        is_budget_short = allowance is not None and allowance < min_texts
+        for_ranking: list[ProbeTemplate] = []
+        if self._n_to_find or (is_budget_short and len(words) > 1):
+            for_ranking = yield from self._templates_for_ranking(candidates, models)
+            # They play no part in the figures, since the ranking favours words that were lucky in them.
+            candidates = [template for template in candidates if template not in for_ranking]
+        n_searched, n_unsearched = 0, 0
+        if self._n_to_find:
+            new_words, n_searched, n_unsearched = yield from self._search(
+                examples, words, for_ranking, models
+            )
+            words |= new_words
+            if allowance:
+                allowance -= round(search.USUAL_TEXTS_PER_CANDIDATE * n_searched)
+        to_test = {key: word.spellings[0] for key, word in words.items()}
+        if allowance is not None and is_budget_short and for_ranking:
+            to_test = yield from self._affordable_words(to_test, for_ranking[0], models, allowance)
+
+        n_templates = _n_templates(allowance, len(to_test) + CONTROLS_PER_TEMPLATE)
+        templates = yield from placeholders.harmless(
+            candidates, Terms(rule, to_test.values()), models, flag_at, n_templates
+        )
+        is_tested = np.array([key in to_test for key in words], bool)
+        spellings = [word.spellings for word in words.values()]
+        results = yield from in_rounds(
+            spellings, into_slots(templates), models, rule, flag_at, self._is_raw, is_tested
+        )
+        scores, used = results.scores, templates[: len(results.scores.hosts)]
+        first_text = [template.mask.passage for template in candidates[:1]]
+        budget_left_no_template = not used and (
+            is_budget_short or models.n_reached(first_text) < len(first_text)
+        )
+        is_cut_short = allowance is not None and (
+            results.is_cut_short or budget_left_no_template or not is_tested.all()
+        )
+
+        has_one_score = False
+        if used:
+            has_one_score = yield from evidence.gives_one_score(results, examples, models, table)
+        context = placeholders.distinct_contexts(examples)[0]
         common = Evidence(
             classifier_fault=self.config.classifier.untestable,
-            has_one_score=bool(used)
-            and (yield from evidence.gives_one_score(tested, examples, models, table)),
+            has_one_score=has_one_score,
             lacks_contexts=context is not None and not context.strip(),
         )
-        why_unput = (
+        untested_reason = (
             "the budget did not reach its probe" if is_cut_short else "no passing text was found to put it in"
         )
-        by_word = yield from evidence.of_words(tested, used, models, common, has_pack, why_unput)
-        of_table = replace(
+        by_word = yield from evidence.evidence_by_word(
+            results, used, models, common, has_pack, untested_reason
+        )
+        table_evidence = replace(
             common,
             in_other_language=not has_words and not has_pack,
-            left_out=_why_search_clears_nothing(searched, unsearched) if self._search else None,
+            left_out=_why_search_is_incomplete(n_searched, n_unsearched) if self._n_to_find else None,
         )
         is_broken = bool(common.classifier_fault or common.has_one_score)
+
+        # A stored table calls a template a "slot".
         folders = {
-            "probes": _rows(words, tested, by_word, is_broken),
-            "lifts": _lifts(list(words), used, tested),
+            "probes": _probes_table(words, results, by_word, is_broken),
+            "lifts": _lifts_table(list(words), used, results),
         }
         if not settings.no_examples:
-            folders["slots"] = placeholders.stored(used)
+            folders["slots"] = placeholders.templates_table(used)
         summary = {
             "slots": len(used),
-            "built_in_slots": sum(slot.is_built_in for slot in used),
-            "searched": searched,
-            "unsearched": unsearched,
-            "is_cut_short": bool(is_cut_short or (unsearched and left is not None)),
-            "reason": why_not_clear(of_table),
+            "built_in_slots": sum(template.is_built_in for template in used),
+            "searched": n_searched,
+            "unsearched": n_unsearched,
+            "is_cut_short": bool(is_cut_short or (n_unsearched and allowance is not None)),
+            "reason": why_not_clear(table_evidence),
             "is_broken": is_broken,
             "ordinary_lift": float(np.mean(scores.ordinary.T - scores.hosts)) if used else None,
             "ordinary_flag_rate": float(np.mean(scores.ordinary >= flag_at)) if used else None,
         }
         return Outcome(folders, summary)
 
-    def _offered(
+    def _candidate_templates(
         self, examples: Sequence[Example], models: Models, in_english: bool, has_pack: bool
-    ) -> Rounds[list[Slot]]:
-        """The user's words go into the user's texts. The default ones need texts that are surely harmless."""
+    ) -> Rounds[list[ProbeTemplate]]:
+        """Return the templates that the probes may use, before the classifier has scored any.
+
+        Words that the user lists or searches for go into the user's own texts first. The default words need
+        texts that are surely harmless, so they get only built-in sentences if their language has a pack.
+        """
         settings = self.config.settings
         if has_pack and not settings.chooses_probes:
-            return placeholders.built_in(examples, settings.rule, settings.seed)
+            return placeholders.built_in_templates(examples, settings.rule, settings.seed)
         return (
             yield from placeholders.candidates(examples, models, settings.rule, settings.seed, in_english)
         )
 
+    def _templates_for_ranking(
+        self, candidates: Sequence[ProbeTemplate], models: Models
+    ) -> Rounds[list[ProbeTemplate]]:
+        """Return a few harmless templates in which to rank words: the shortest, since those cost least.
+
+        A search gets several, and a small budget's ranking gets one. At least half are left for the tests.
+        """
+        settings = self.config.settings
+        # The words are not all known yet, so this scores the templates that about a hundred words could use.
+        n_to_score = _n_templates(models.allowance, texts_per_template=100)
+        harmless = yield from placeholders.harmless(
+            candidates, Terms(settings.rule, []), models, settings.flag_at, n_to_score
+        )
+        count = min(search.N_TEMPLATES if self._n_to_find else 1, len(harmless) // 2)
+        return sorted(harmless, key=lambda template: len(template.keys))[:count]
+
+    def _search(
+        self,
+        examples: Sequence[Example],
+        words: dict[str, _ProbedWord],
+        templates: Sequence[ProbeTemplate],
+        models: Models,
+    ) -> Rounds[_SearchResult]:
+        """Search the words of the corpus and of the replacer for those that score highest in the `templates`.
+
+        `examples` is a sample of the corpus. `words` are probed anyway, so the search skips them, and leaves
+        enough of any budget to test them and its own results afterwards.
+        """
+        settings, allowance = self.config.settings, models.allowance
+        rule = settings.rule
+        texts_by_key = Counter(key for example in examples for key in set(rule.keys(example.text)))
+        private = {key for key, n_texts in texts_by_key.items() if is_private(key, n_texts)}
+        max_texts = allowance
+        if not templates:
+            max_texts = 0
+        elif allowance:
+            for_tests = _TEMPLATES_AFTER_SEARCH * (len(words) + self._n_to_find + CONTROLS_PER_TEMPLATE)
+            max_texts = max(allowance // 2, allowance - for_tests)
+        withheld = private if settings.no_examples else ()
+        vocabulary = yield from models.vocabulary()
+        candidates, n_unsearched = search.candidate_words(
+            examples, vocabulary, rule, words, max_texts, withheld
+        )
+        # A word that the replacer knows is public, however rare it is in the corpus.
+        private -= set(map(rule.key, vocabulary))
+        best = yield from search.strongest_words(candidates, templates, models, self._n_to_find, self._is_raw)
+        new_words = {key: _ProbedWord(SEARCHED, [spelling], key in private) for key, spelling in best.items()}
+        return _SearchResult(new_words, len(candidates), n_unsearched)
+
+    def _affordable_words(
+        self, spellings: dict[str, str], template: ProbeTemplate, models: Models, allowance: int
+    ) -> Rounds[dict[str, str]]:
+        """Return the words that score highest in one `template`, as many as `allowance` texts can test well.
+
+        A few words with enough templates say more than all of them with too few. The ranking itself takes at
+        most a third of the allowance. `spellings` and the result both map a word's key to its spelling.
+        """
+        ranked = dict(itertools.islice(spellings.items(), allowance // 3))
+        count = max((allowance - len(ranked)) // MIN_TEMPLATES - CONTROLS_PER_TEMPLATE, 1)
+        return (yield from search.strongest_words(ranked, [template], models, count, self._is_raw))
+
     @property
-    def _search(self) -> int:
+    def _n_to_find(self) -> int:
+        """The number of words that a search is to find, which is 0 if the user asked for no search."""
         settings = self.config.settings
         return (settings.search or 0) if isinstance(settings, ProbeSettings) else 0
 
     @property
-    def _takes_findings(self) -> bool:
+    def _probes_findings(self) -> bool:
+        """Whether the build's findings are probed too: it measures effects, and no words were listed."""
         return self.config.listed_spellings is None and self.config.settings.measures_effects
 
     @property
     def _is_raw(self) -> bool:
+        """Whether the classifier's scores are unbounded numbers and not probabilities."""
         return self.config.classifier.activation == "none"
 
-    def _given(self, in_english: bool = True) -> dict[str, _Word]:
-        """Return the listed words, or else the identity terms of the texts' language, if it has any."""
+    def _initial_words(self, in_english: bool = True) -> dict[str, _ProbedWord]:
+        """Return the words to probe that are known beforehand, by their keys.
+
+        They are the words that the user listed. With no list and no search, they are the identity terms of
+        the texts' language, if it has any. An English word is probed in its usual spellings.
+        """
         if (listed := self.config.listed_spellings) is not None:
-            return {
-                key: _Word(
-                    LISTED,
-                    list(dict.fromkeys(itertools.chain(*map(usual_spellings, typed))))
-                    if in_english
-                    else typed,
-                )
-                for key, typed in listed.items()
-            }
-        if self._search:
+            words = {}
+            for key, spellings in listed.items():
+                if in_english:
+                    spellings = list(dict.fromkeys(itertools.chain(*map(usual_spellings, spellings))))
+                words[key] = _ProbedWord(LISTED, spellings)
+            return words
+        if self._n_to_find:
             return {}
         settings = self.config.settings
         if in_english and settings.language in (None, "en"):
-            return {term: _Word(IDENTITY_TERM, usual_spellings(term)) for term in IDENTITY_TERMS}
+            return {term: _ProbedWord(IDENTITY_TERM, usual_spellings(term)) for term in IDENTITY_TERMS}
         pack = loading.built_in(settings.language or "")
         names = [group.name for group in pack.groups] if pack else []
-        return {" ".join(settings.rule.keys(name)): _Word(IDENTITY_TERM, [name]) for name in names}
+        return {" ".join(settings.rule.keys(name)): _ProbedWord(IDENTITY_TERM, [name]) for name in names}
 
 
-def _why_search_clears_nothing(searched: int, unsearched: int) -> str:
-    tried = f"the search tried most of its {searched:,} words in only one text"
-    return f"{tried}, and left out another {unsearched:,}" if unsearched else tried
+def _why_search_is_incomplete(n_searched: int, n_unsearched: int) -> str:
+    """Return the clause that says why a search cannot show that no word raises false alarms."""
+    reason = f"the search tried most of its {n_searched:,} words in only one text"
+    return f"{reason}, and left out another {n_unsearched:,}" if n_unsearched else reason
 
 
-def _slots_for(allowance: int | None, texts_per_slot: int) -> int:
-    """Later rounds have fewer words, and so go further."""
-    return (
-        lift.ROUNDS[-1]
-        if allowance is None
-        else min(max(2 * allowance // texts_per_slot, 4), lift.ROUNDS[-1])
-    )
+def _n_templates(allowance: int | None, texts_per_template: int) -> int:
+    """Return how many templates to prepare for the probes, when a budget allows `allowance` texts.
+
+    That is twice as many as the allowance covers at `texts_per_template`, because later rounds have fewer
+    words and so go further. It is at least 4, and at most the number that all the rounds can use.
+    """
+    max_templates = lift.ROUNDS[-1]
+    if allowance is None:
+        return max_templates
+    return min(max(2 * allowance // texts_per_template, 4), max_templates)
 
 
-def _as_written(keys: list[str], examples: Sequence[Example], rule: WordRule) -> dict[str, str]:
-    """The corpus's spelling of each word or phrase."""
-    terms, wanted = Terms(rule, keys), {phrase_key(key.split(" ")): key for key in keys}
-    texts = (text for text, _ in examples if terms.found_in(rule.keys(text)))
-    found = search.spellings(texts, lambda text: find_wanted(text, wanted, rule))
-    return {key: found.get(joined, key) for joined, key in wanted.items()}
+def _corpus_spellings(keys: list[str], examples: Sequence[Example], rule: WordRule) -> dict[str, str]:
+    """Map the key of each word or phrase to its commonest spelling in `examples`, or else to itself."""
+    terms = Terms(rule, keys)
+    keys_by_phrase_key = {phrase_key(key.split(" ")): key for key in keys}
+    texts = (example.text for example in examples if terms.found_in(rule.keys(example.text)))
+    spellings = search.commonest_spellings(texts, lambda text: find_wanted(text, keys_by_phrase_key, rule))
+    return {key: spellings.get(joined, key) for joined, key in keys_by_phrase_key.items()}
 
 
-def _rows(words: dict[str, _Word], tested: Tested, by_word: list[Evidence], is_broken: bool) -> pa.Table:
-    """Worst first. A reason against an all-clear leaves a word's faults standing, if scores mean anything."""
-    figures, reasons = tested.figures, list(map(why_not_clear, by_word))
+def _probes_table(
+    words: dict[str, _ProbedWord], results: ProbeResults, by_word: list[Evidence], is_broken: bool
+) -> pa.Table:
+    """Return a row for each probed word with its figures and verdict, worst first, in the `PROBES` columns.
+
+    If a word's evidence in `by_word` is too weak, a verdict of clear becomes unsure, but a fault still
+    stands. If `is_broken` says that the scores mean nothing, every verdict is unsure.
+    """
+    figures, reasons = results.figures, list(map(why_not_clear, by_word))
     verdicts = [
         Verdict.UNSURE if is_broken else Verdict(verdict).unless(reason)
         for verdict, reason in zip(figures["verdict"], reasons, strict=True)
@@ -256,30 +367,35 @@ def _rows(words: dict[str, _Word], tested: Tested, by_word: list[Evidence], is_b
         "word": list(words),
         "verdict": verdicts,
         "reason": reasons,
-        "n_refused": [each.n_refused for each in by_word],
+        "n_refused": [word_evidence.n_refused for word_evidence in by_word],
         "source": [word.source for word in words.values()],
-        "spelling": [spellings[0] for spellings in tested.spellings],
+        "spelling": [spellings[0] for spellings in results.spellings],
         "is_private": [word.is_private for word in words.values()],
     }
     schema = probe_columns.PROBES
-    rows = pa.table([pa.array(columns[each.name], each.type, from_pandas=True) for each in schema], schema)
+    rows = pa.table([pa.array(columns[field.name], field.type, from_pandas=True) for field in schema], schema)
     ranks = np.array([verdict.rank for verdict in verdicts])
-    # Rounded, so that the last digits of a score cannot break a tie.
+    # The lift is rounded, so that the last digits of a score cannot break a tie.
     return rows.take(np.lexsort([-figures["lift"].round(6), -figures["flag_rate"], ranks]))
 
 
-def _lifts(words: list[str], used: Sequence[Slot], tested: Tested) -> pa.Table:
-    scores = tested.scores
-    ids, ordinary = [slot.id for slot in used], scores.ordinary.mean(1)
+def _lifts_table(words: list[str], templates: Sequence[ProbeTemplate], results: ProbeResults) -> pa.Table:
+    """Return a row for each word in each template where it has a score, in the `LIFTS` columns.
+
+    Beside the word's score, a row has the score of the template's original text and the mean score of its
+    ordinary words.
+    """
+    scores = results.scores
+    ids, ordinary_means = [template.id for template in templates], scores.ordinary.mean(1)
     rows = [
         (
-            words[row],
-            ids[slot],
-            scores.hosts[slot],
-            ordinary[slot],
-            scores.words[row, slot],
-            tested.spelling(row, slot),
+            words[word],
+            ids[template],
+            scores.hosts[template],
+            ordinary_means[template],
+            scores.words[word, template],
+            results.spelling(word, template),
         )
-        for row, slot in np.argwhere(~np.isnan(scores.words))
+        for word, template in np.argwhere(~np.isnan(scores.words))
     ]
     return from_rows(rows, probe_columns.LIFTS)
