@@ -242,7 +242,11 @@ class _TargetSummary:
             yield f"{opening}: it shows no significant gain."
             # A stored note names the cause, and has advice of its own.
             if not self.target.get("notes"):
-                yield "Keep the old classifier, or try a higher `strength`."
+                has_cap_passed = self.target["verdicts"].get(CAP) in verdicts.PASSING
+                fallback = (
+                    f"Use the {self._method_name(CAP)}" if has_cap_passed else "Keep the old classifier"
+                )
+                yield f"{fallback}, or try a higher `strength`."
         elif verdict == Verdict.TOO_FEW:
             yield f"{self._subject(method)} is unproven: the harmless texts held out are too few to judge by."
         elif verdict == Verdict.NO_NEED:
@@ -355,16 +359,20 @@ class _TargetSummary:
         yield f"On held-out test sentences ({made_of}):"
         yield from self._change_lines(["probes", "abuse"], method)
         if self._n_texts("worst_group"):
-            old, new = self._figures["worst_group"], self._figures["worst_group"][method]
-            after = f"{percent(new['value'])} ({self._group_name(new['group'])})"
-            if percent(old["old"]) == percent(new["value"]):
-                yield f"{_INDENT}The lowest recall for any group stayed at {after}."
-            else:
-                before = f"{percent(old['old'])} ({self._group_name(old['old_group'])})"
-                if old["old_group"] == new["group"]:
-                    before = percent(old["old"])
-                direction = "rose" if new["value"] > old["old"] else "fell"
-                yield f"{_INDENT}The lowest recall for any group {direction} from {before} to {after}."
+            yield f"{_INDENT}The lowest recall for any group {self._worst_group_change(method)}."
+
+    def _worst_group_change(self, method: str) -> str:
+        """Return a phrase such as "rose from ... to ..." on the lowest recall, naming the groups with it."""
+        old, new = self._figures["worst_group"], self._figures["worst_group"][method]
+        before, after = percent(old["old"]), percent(new["value"])
+        old_group, new_group = self._group_name(old["old_group"]), self._group_name(new["group"])
+        if before == after:
+            groups = new_group if old_group == new_group else f"{old_group} before, and {new_group} now"
+            return f"stayed at {after} ({groups})"
+        direction = "rose" if new["value"] > old["old"] else "fell"
+        if old_group == new_group:
+            return f"{direction} from {before} to {after} ({new_group})"
+        return f"{direction} from {before} ({old_group}) to {after} ({new_group})"
 
     def _on_real_texts(self, method: str) -> Iterator[str]:
         """Yield a line for each figure of the `method` on the held-out real texts, or say there are none."""
@@ -377,7 +385,7 @@ class _TargetSummary:
         if not n_texts:
             yield f"There are no held-out texts {with_term}, so the change on such texts is unknown."
         else:
-            labels = f", {n_abusive:,} of them abusive" if n_harmless or n_abusive else ""
+            labels = f", {_number_or_none(n_abusive)} of them abusive" if n_harmless or n_abusive else ""
             yield f"On your held-out texts {with_term} ({_count(n_texts, 'text')}{labels}):"
             keys = ["identity_fpr", "identity_recall", "identity_auc", "identity_flagged"]
             yield from self._change_lines(keys, method)
