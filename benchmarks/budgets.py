@@ -23,10 +23,11 @@ from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.estimator.arrow_tables import matrix
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import DEFAULTS, SCREEN_CONTEXTS, Cost
-from causal_ate.estimator.subsampling import CERTAIN_TEXTS, SCORE, strength_proxies
+from causal_ate.estimator.subsampling import CERTAIN_TEXTS, strength_proxies
 from causal_ate.estimator.word_selection import Goals
 from causal_ate.runtime.ledger import plannable
 from causal_ate.runtime.rounds import Rounds, answered
+from causal_ate.text.masks import Depth
 
 _TRIALS, _TOP, _SHARES, _PLOTTED = 40, 25, (0.1, 0.25, 0.5, 1), "toxic-bert, tweets"
 _BACKWARD_PASS, _WORD, _LARGE = 0.85, 3, 0.15
@@ -144,9 +145,9 @@ def _affordable(replay: Replay, corpus: list[Indices], ranks: Floats, left: floa
     pairs, words = np.concatenate(samples), np.arange(len(samples)).repeat(list(map(len, samples)))
     leads = np.concatenate([np.arange(len(texts)) < CERTAIN_TEXTS for texts in samples])
     masks = {
-        "depth": np.full(len(pairs), SCORE),
+        "depth": np.full(len(pairs), Depth.SCORE_ONLY),
         "row": replay.texts[pairs],
-        "leads": leads,
+        "is_leading": leads,
         "is_heavy": leads & False,
     }
     costs = mask_costs.mask_costs(pa.table(masks), Lexicon(pa.table({"rank": ranks[words]})), 5)

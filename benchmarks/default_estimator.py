@@ -10,7 +10,7 @@ from benchmarks.builds import Bench
 from benchmarks.replay import Replay
 from benchmarks.report import show_table
 from causal_ate.estimator.sampling import DEFAULT_TARGET_ERROR, DEFAULTS, Cost, Sampling
-from causal_ate.text.masks import EVERY
+from causal_ate.text.masks import Depth
 
 _TRIALS = 200
 _STRONG = 0.05
@@ -53,7 +53,8 @@ def errors(bench: Bench) -> None:
         )
         costs = np.mean([(run.masks.sum(), run.variants.sum()) for run in runs], axis=0)
         shares = (
-            f"{share:.0%}" for share in costs / [words.occurrences.sum(), words.variants[EVERY, 0].sum()]
+            f"{share:.0%}"
+            for share in costs / [words.occurrences.sum(), words.variants[Depth.ALL_REPLACEMENTS, 0].sum()]
         )
         rows.append([name, len(exact), *figures, *changes, f"{misses.mean():+.5f}", *shares])
     header = ["", "words", "exact table's RMSE", "RMSE", "RMSE from the exact table", "change"]

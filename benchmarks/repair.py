@@ -111,7 +111,7 @@ def _repair_toxic_bert(bench: Bench, corpus: str | None, old: Score, cap_only: b
     judged = [{"verdict": "helped", "verdicts": dict.fromkeys(("cap", "model"), "helped")}]
     with (
         mock.patch.object(Cached, "score_texts", lambda _, texts: old(texts)),
-        mock.patch.object(steps, "score_examination", return_value=()),
+        mock.patch.object(steps, "score_evaluation_set", return_value=()),
         mock.patch.object(finishing, "judge", return_value=judged),
     ):
         causal_ate.repair(texts, output, classifier=TOXIC_BERT, target="toxic", cap_only=cap_only, **_QUIET)

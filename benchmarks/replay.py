@@ -12,11 +12,11 @@ from causal_ate.estimator.estimation import TERMS, Estimate, Sample, Texts, esti
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import Sampling, with_sizes
 from causal_ate.estimator.subsampling import CERTAIN_TEXTS, CHECKS_PER_PASS, Subsampling, drawn
-from causal_ate.text.masks import EVERY, Replacements
+from causal_ate.text.masks import Depth, Replacements
 from causal_ate.text.words import NEWEST_RULE
 
 _STARTS = 16  # of a mask's draws
-_DRAWS = (EVERY, 1, 2, 3)
+_DRAWS = (Depth.ALL_REPLACEMENTS, 1, 2, 3)
 
 
 class Sampled(NamedTuple):
@@ -50,8 +50,10 @@ class Replay:
         effects, variants = np.zeros((2, len(_DRAWS), _STARTS, len(occurrences)))
         generator = np.random.default_rng(0)
         for pair, mask in zip(pairs, masks.itertuples(), strict=True):
-            effects[EVERY, :, pair] += mask.score - np.average(mask.replaced, weights=mask.shares)
-            variants[EVERY, :, pair] += len(mask.replacements)
+            effects[Depth.ALL_REPLACEMENTS, :, pair] += mask.score - np.average(
+                mask.replaced, weights=mask.shares
+            )
+            variants[Depth.ALL_REPLACEMENTS, :, pair] += len(mask.replacements)
             if lexicon:
                 continue
             offered = Replacements(list(mask.replacements), list(mask.shares), False)
@@ -80,11 +82,14 @@ class Replay:
 
     @property
     def means(self) -> Floats:
-        return np.add.reduceat(self.effects[EVERY, 0], self.starts) / self.sizes
+        return np.add.reduceat(self.effects[Depth.ALL_REPLACEMENTS, 0], self.starts) / self.sizes
 
     @property
     def variances(self) -> Floats:
-        squares = np.add.reduceat(self.effects[EVERY, 0] ** 2, self.starts) - self.sizes * self.means**2
+        squares = (
+            np.add.reduceat(self.effects[Depth.ALL_REPLACEMENTS, 0] ** 2, self.starts)
+            - self.sizes * self.means**2
+        )
         return np.maximum(squares, 0) / (self.sizes - 1)
 
     def shuffled(self, generator: np.random.Generator) -> list[Indices]:
@@ -110,7 +115,7 @@ class Replay:
             limits = words.bag.effect_range(words["value"])
         pairs = np.concatenate([texts[:size] for texts, size in zip(corpus, n, strict=True)])
         scores, proxies, ones = self.scores[pairs], self.proxies[pairs], np.ones(len(pairs))
-        chances, draws = ones, np.full(len(pairs), EVERY)
+        chances, draws = ones, np.full(len(pairs), Depth.ALL_REPLACEMENTS)
         if self.policy.subsampling:
             chances, draws = _subsampled(self.policy.subsampling, scores, proxies, n, generator, scale)
         perturbed = 1.0 * (generator.random(len(pairs)) < chances)
@@ -134,4 +139,4 @@ def _subsampled(
     leads = np.arange(len(rates)) - (np.cumsum(n) - n).repeat(n) < CERTAIN_TEXTS
     chances = np.where(leads, 1, np.minimum(rates, 1))
     is_checked = generator.random(len(rates)) < CHECKS_PER_PASS * rates / chances
-    return chances, np.where(is_checked, EVERY, subsampling.draws(rates))
+    return chances, np.where(is_checked, Depth.ALL_REPLACEMENTS, subsampling.draws(rates))

@@ -540,7 +540,7 @@ def test_noise_is_no_clear_effect_and_clears_no_word(open_report, tmp_path):
     assert "does not show it to be harmless" not in panel_of(page, "idiot")
 
 
-@pytest.mark.filterwarnings("ignore:Not in the corpus")
+@pytest.mark.filterwarnings("ignore:These listed words are not in the corpus")
 def test_each_probed_word_has_a_panel_in_every_kind_of_table(open_report, tmp_path):
     def score(texts):
         return [0.9 if "muslim" in text.lower() else 0.1 for text in texts]

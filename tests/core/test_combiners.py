@@ -63,7 +63,7 @@ def first_draws(frame):
 
 
 def first_of_each_kind(frame):
-    return frame.sort_values("turn").groupby(["word", "kind"]).head(3)
+    return frame.sort_values("sort_key").groupby(["word", "kind"]).head(3)
 
 
 @pytest.mark.parametrize(

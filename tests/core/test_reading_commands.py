@@ -68,8 +68,8 @@ def test_show_and_top_say_why_a_word_has_no_figures(listed, tmp_path):
     assert "not measured as a phrase" in refusal("show", listed, "asian w1")
     assert json.loads(run("show", listed, "asian", "--json").out)["not_measured"] == "it is not listed"
     assert run("top", listed, "--json").err == (
-        "Not measured, and so not cleared: 26 of the corpus's words, not listed; "
-        "listed, but not in the corpus: lesbian, native american.\n"
+        "Some of the corpus's words were not measured, so their effect is unknown: 26 are not listed. "
+        "These listed words are not in the corpus, so their effect is unknown: lesbian, native american.\n"
     )
     Table.load(listed).export(tmp_path / "export")
     assert "not in this export" in refusal("show", tmp_path / "export", "asian")
@@ -82,7 +82,7 @@ def test_a_screen_is_told_from_rarity(tmp_path):
     assert "passed over by the screen" in run("show", table, passed_over.iloc[0]).out
     assert "fewer than 2 distinct texts" in run("show", table, "rare3").out
     note = run("top", table).err
-    assert f"16 of the corpus's words, in fewer than 2 distinct texts; {len(passed_over)} of" in note
+    assert f"16 are in fewer than 2 distinct texts; {len(passed_over)} are passed over" in note
 
 
 def test_a_file_gets_every_line_where_stdout_is_cp1252(listed, tmp_path):

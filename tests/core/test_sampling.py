@@ -42,7 +42,7 @@ def test_duplicates_are_taken_in_proportion(size):
 
 def test_a_sample_is_the_smallest_that_meets_the_target_error():
     _, lexicon = texts_and_lexicon([f"a {n}" for n in range(1000)] * 3, [False] * 3000, listed=["a"])
-    lexicon = lexicon.of(pa.array(["a"]))
+    lexicon = lexicon.for_words(pa.array(["a"]))
     lexicon = lexicon.with_columns(expected_variance=np.array([0.01]))
     (size,) = sampling.with_sizes(lexicon, Sampling(target_error=0.01))["size"]
     assert 0.01 * (1 / size - 1 / 1000) <= 0.01**2 < 0.01 * (1 / (size - 1) - 1 / 1000)

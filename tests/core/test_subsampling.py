@@ -10,7 +10,7 @@ from causal_ate.classifiers.scorer import Scorer
 from causal_ate.estimator import effects, planning, sampling, subsampling
 from causal_ate.estimator.sampling import Sampling
 from causal_ate.replacers.protocol import Offer, Proposer
-from causal_ate.text.masks import EVERY, Mask, Replacements
+from causal_ate.text.masks import Depth, Mask, Replacements
 from configs import texts_and_lexicon
 
 OFFERED = Replacements(["the", "a", "this", "my", "no"], [0.3, 0.1, 0.05, 0.04, 0.01], False)
@@ -28,7 +28,7 @@ def test_draws_follow_the_probabilities_whatever_their_order(depth):
     shares = [totals[word] / totals.total() for word in OFFERED.words]
     assert shares == pytest.approx(np.divide(OFFERED.probabilities, 0.5), abs=1e-3)
     assert sum(subsampling.drawn(OFFERED, depth, 2**64 - 1).probabilities) == depth
-    assert subsampling.drawn(OFFERED, EVERY, 0) == OFFERED
+    assert subsampling.drawn(OFFERED, Depth.ALL_REPLACEMENTS, 0) == OFFERED
 
 
 def with_values(masks, scores, values):
@@ -73,7 +73,7 @@ def test_copied_texts_and_flagged_harmless_ones_are_never_passed_over():
     scores = np.where(np.arange(62) % 2, 0.501, 0.0)
     masks = subsampled(0, scores, np.full(62, 0.001), flag_at=0.5)[0].to_pandas()
     assert masks[(masks["copies"] > 1) | (masks["row"] % 2 == 1)]["chance"].eq(1).all()
-    assert masks[masks["copies"] > 1]["depth"].tolist() == [EVERY]
+    assert masks[masks["copies"] > 1]["depth"].tolist() == [Depth.ALL_REPLACEMENTS]
     assert masks[masks["row"] % 2 == 0]["chosen"].mean() < 0.5
     assert masks.groupby("row")["chosen"].nunique().eq(1).all()
 

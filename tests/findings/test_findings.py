@@ -113,7 +113,7 @@ def test_where_any_replacement_takes_many_flags_away_a_finding_must_take_more():
 def test_words_that_were_not_tested_are_counted_and_terms_are_named_with_the_reason(tmp_path):
     rows = [(f"gay w{n}", 0) for n in range(6)] + [("jews", 1), ("a native american and a muslim", 0)]
     corpus = pd.DataFrame(rows, columns=["text", "label"])
-    with pytest.warns(UserWarning, match="Not in the corpus"):
+    with pytest.warns(UserWarning, match="These listed words are not in the corpus"):
         table = causal_ate.build(
             corpus, tmp_path / "out", classifier=biased, words=["gay", "jews", "kettle"], **SETTINGS
         )

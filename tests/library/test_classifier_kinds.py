@@ -126,7 +126,7 @@ def test_a_classifier_that_does_not_fit_is_refused(classifier, settings, message
         scores(classifier, **settings)
 
 
-def test_a_pipeline_takes_the_tuned_path_and_equals_its_folder(frame, pipeline, tiny_classifier, tiny_mlm):
+def test_a_pipeline_takes_the_fast_path_and_equals_its_folder(frame, pipeline, tiny_classifier, tiny_mlm):
     settings = {"target": "insult", "mlm": tiny_mlm, **EXACT}
     by_name = causal_ate.build(frame, classifier=tiny_classifier, **settings)
     assert_same(causal_ate.build(frame, classifier=pipeline, **settings), by_name, 1e-9)

@@ -100,7 +100,7 @@ def test_a_misspelt_keyword(frame):
 
 def test_several_targets_a_dry_run_and_the_built_in_terms(frame):
     settings = {"classifier": lambda texts: {"a": level(texts), "b": [0] * len(texts)}, **QUICK}
-    with pytest.warns(UserWarning, match="non binary|Not in the corpus"):
+    with pytest.warns(UserWarning, match="non binary|These listed words are not in the corpus"):
         tables = causal_ate.build(frame, target=["a", "b"], words=causal_ate.IDENTITY_TERMS, **settings)
     assert tables["a"].lookup("muslim").ate != 0 == tables["b"].lookup("muslim").ate
     forecast = causal_ate.build(frame, target="a", words=["muslim"], dry_run=True, **settings)
@@ -109,7 +109,7 @@ def test_several_targets_a_dry_run_and_the_built_in_terms(frame):
 
 def test_the_listed_words_that_no_text_holds_stay_untested_in_a_comparison_of_exports(tmp_path):
     words = ["Cat", "Lesbian", "black cat", "white cat"]
-    with pytest.warns(UserWarning, match="Not in the corpus"):
+    with pytest.warns(UserWarning, match="These listed words are not in the corpus"):
         table = causal_ate.build(["a black cat", "a white dog"], classifier=level, words=words, **QUICK)
     assert table.manifest["input"]["absent_words"] == ["lesbian", "white cat"]
     table.export(tmp_path / "export")
@@ -133,7 +133,7 @@ def test_an_audit_equals_the_commands_and_reaches_the_report(tmp_path, table):
     )
 
     page = Path(table.report(tmp_path / "page.html")).read_text()
-    assert f"{len(UNSEEN)} texts, {UNSEEN['label'].sum()} of them harmful" in page
+    assert f"{len(UNSEEN)} texts, {UNSEEN['label'].sum()} of them abusive" in page
     assert Table.load(tmp_path / "saved").report() == f"{tmp_path}/saved/report.html"
     with pytest.raises(UsageError, match="no folder of its own"):
         table.report()

@@ -19,7 +19,7 @@ def drawn(generator, shifts, slots):
 def test_intervals_cover_and_ordinary_words_are_no_triggers():
     generator, shifts = np.random.default_rng(0), [0, 0, 0, 0.5, 1, 3, 8]
     many = drawn(generator, shifts, 200_000)
-    truths = {"lift": (many.words - many.hosts).mean(1), "flag_rate": (many.words >= 0.5).mean(1)}
+    truths = {"lift": (many.words - many.unedited).mean(1), "flag_rate": (many.words >= 0.5).mean(1)}
     runs = [figures(drawn(generator, shifts, 40), 0.5) for _ in range(400)]
     for name, truth in truths.items():
         covered = np.mean([(run[f"{name}_low"] <= truth) & (truth <= run[f"{name}_high"]) for run in runs], 0)

@@ -142,7 +142,7 @@ def test_the_folder_names_the_model_and_its_cap_file_the_cap(original, repaired)
 def test_a_model_that_fails_goes_into_its_own_folder_and_its_cap_stands(
     tmp_path, monkeypatch, original, repaired
 ):
-    monkeypatch.setattr(tuning, "_RATE", 0)
+    monkeypatch.setattr(tuning, "_LEARNING_RATE", 0)
     output, settings = shutil.copytree(repaired[0], tmp_path / "m"), SETTINGS | {"words": ["gay"]}
     with pytest.warns(UserWarning, match="its fine-tuned model went into .*m-2/failed"):
         result = causal_ate.repair(CORPUS, output, classifier=original, overwrite=True, **settings)

@@ -106,7 +106,7 @@ def read_audit(location: str) -> Figures:
                 audit["warnings"],
                 Terms(FIRST_RULE, audit["identity_terms"]),
                 audit_summary.values(audit),
-                audit_summary.differences(audit, whole=True),
+                audit_summary.differences(audit, with_estimates=True),
                 audit_summary.by_group(audit),
                 audit_summary.leading(audit),
                 audit_summary.setting(audit),

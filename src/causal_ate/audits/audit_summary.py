@@ -411,16 +411,16 @@ def values(audit: dict[str, Any]) -> Grid:
     return Grid(["", *names], rows, title=f"At {audit['recall'] * 100:g}% recall")
 
 
-def differences(audit: dict[str, Any], whole: bool = False) -> Grid:
+def differences(audit: dict[str, Any], with_estimates: bool = False) -> Grid:
     """Return the summary table of each other scorer's differences from the classifier, as 95% intervals.
 
-    `whole` puts each difference before its interval. Without it, the table is empty if there are too few
-    positive texts, since their resamples say nothing of where a threshold may lie.
+    `with_estimates` puts each difference before its interval. Without it, the table is empty if there are too
+    few positive texts, since their resamples say nothing of where a threshold may lie.
     """
     names = _other_scorers(audit)
-    format_cell = _format_difference if whole else _format_interval
+    format_cell = _format_difference if with_estimates else _format_interval
     rows = []
-    if whole or _n_distinct(audit["overall"], "positive") >= LEAST_TEXTS:
+    if with_estimates or _n_distinct(audit["overall"], "positive") >= LEAST_TEXTS:
         for metric in _stored_metrics(audit):
             figures = audit[metric.group][metric.key]
             cells = (format_cell(metric.key, figures[name]) for name in names)

@@ -30,7 +30,7 @@ from causal_ate.runtime.hashing import fingerprint, text_id
 from causal_ate.runtime.ledger import Ledger
 from causal_ate.runtime.pacing import Pacer
 from causal_ate.runtime.rounds import Operation, Request
-from causal_ate.text.masks import PROXY, Mask
+from causal_ate.text.masks import Depth, Mask
 
 # Only one thread runs the models at a time. One piece already fills the device, builds share their networks,
 # and a user's function may not be safe in threads.
@@ -87,7 +87,7 @@ class Measurer:
         """Return a measurement for each mask, and the passes of each model that they took.
 
         The first mask's `depth` decides for all of them what is measured. In a first pass no word is
-        replaced: the depth `PROXY` gives each text's score and a proxy for the effect, and the other first
+        replaced: the depth `Depth.PROXY_ONLY` gives each text's score and a proxy for the effect, and the other first
         pass gives only the score. At any other depth the effect is measured with replacements. `is_screened`
         says that a screen chose the words, in which case scores go through the ledger even for a model on the
         fast path.
@@ -206,10 +206,10 @@ class Measurer:
 def _measure_first_pass(scorer: Scorer, masks: Sequence[Mask]) -> list[Measurement]:
     """Return each mask's score and proxy effect, without replacing any word.
 
-    Only masks of the depth `PROXY` get a proxy from the scorer. The others get 0, since after a screen the
+    Only masks of the depth `Depth.PROXY_ONLY` get a proxy from the scorer. The others get 0, since after a screen the
     proxies are worked out later from the scores.
     """
-    if masks[0].depth == PROXY:
+    if masks[0].depth == Depth.PROXY_ONLY:
         scores, proxies = scorer.proxy(masks)
     else:
         scores, _ = scorer.score_variants(masks, [[]] * len(masks))

@@ -25,7 +25,7 @@ from causal_ate.runtime.hashing import text_id
 from causal_ate.runtime.ledger import Ledger, plannable
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.text import pairs
-from causal_ate.text.masks import EVERY, Mask
+from causal_ate.text.masks import Depth, Mask
 from causal_ate.text.phrases import find_wanted
 
 # An occurrence of a word at `start:end` of an excerpt. `word` is its index in the lexicon, and `rank` is the
@@ -167,7 +167,7 @@ def _run_pilot(
     def trial(words: Indices, ranks: Indices) -> Rounds[None]:
         """Measure each word in its text of that rank with every replacement, and keep the effects."""
         nonlocal tried, effects
-        original, rewritten = yield from trials.rewrites(trial_indices[words], ranks, EVERY)
+        original, rewritten = yield from trials.rewrites(trial_indices[words], ranks, Depth.ALL_REPLACEMENTS)
         is_scored = ~np.isnan(original + rewritten).any(1)
         tried, effects = words[is_scored], (original - rewritten)[is_scored]
 
@@ -275,7 +275,7 @@ class _Trials:
         Args:
             words: Indices in the lexicon, which may repeat.
             ranks: For each of them, which of that word's excerpts to use.
-            draws: How many replacements to draw for each, or `EVERY` for all of them.
+            draws: How many replacements to draw for each, or `Depth.ALL_REPLACEMENTS` for all of them.
 
         Returns:
             Two arrays of shape [word, target]: the excerpts' scores, and their rewrites' mean scores.

@@ -15,7 +15,7 @@ from causal_ate.estimator.sampling import Cost
 from causal_ate.runtime.hashing import text_id
 from causal_ate.runtime.pacing import mask_cost
 from causal_ate.runtime.rounds import Operation, Request
-from causal_ate.text.masks import PROXY, Mask
+from causal_ate.text.masks import Depth, Mask
 
 # The classifier is timed on this many texts at first. With the checks that open it, that is fewer than 50.
 _FIRST_TIMED_TEXTS = 24
@@ -67,7 +67,7 @@ def measure(texts: Sequence[str], lexicon: Lexicon, config: BuildConfig, seconds
         with_words = [(fallback, rule.find(fallback))]
     # Each text gets one mask, on its middle word.
     masks = [
-        Mask(text_id(text), *words[len(words) // 2], text, depth=PROXY, rule=rule)
+        Mask(text_id(text), *words[len(words) // 2], text, depth=Depth.PROXY_ONLY, rule=rule)
         for text, words in with_words
     ]
     costs = [mask_cost(len(mask.passage)) for mask in masks]

@@ -26,7 +26,7 @@ STORED = pa.schema(
 # `Table.examples` returns these columns.
 SHOWN = pa.schema([STORED.field(name) for name in ("text", "label", "score", "rewritten", "rewritten_score")])
 # While the choice is open, an example also has a `_Kind`, and a random key by which it is sorted within that.
-CANDIDATES = pa.unify_schemas([STORED, pa.schema({"kind": pa.int64(), "turn": pa.float64()})])
+CANDIDATES = pa.unify_schemas([STORED, pa.schema({"kind": pa.int64(), "sort_key": pa.float64()})])
 
 _EXAMPLES_PER_WORD = 3
 # A score has moved if the replacement changed it by this much.
@@ -97,7 +97,7 @@ def candidates(
         "replacement": pc.list_element(masks["rewritten_with"], target),
         "rewritten_score": rewritten_score,
         "kind": np.select(list(conditions.values()), list(conditions), _Kind.UNMOVED),
-        "turn": exponentials * masks["chance"].to_numpy(),
+        "sort_key": exponentials * masks["chance"].to_numpy(),
     }
 
     rows = best_of_each_kind(pa.table(columns)).to_pylist()
@@ -117,9 +117,9 @@ def best_of_each_kind(rows: pa.Table) -> pa.Table:
 
     The result is sorted by word, kind and the random key. It can be merged with others and reduced again.
     """
-    rows = rows.sort_by([(name, "ascending") for name in ("word", "text_id", "kind", "turn")])
+    rows = rows.sort_by([(name, "ascending") for name in ("word", "text_id", "kind", "sort_key")])
     rows = rows.filter(ranks(rows, ["word", "text_id"]) == 0)
-    rows = rows.sort_by([(name, "ascending") for name in ("word", "kind", "turn")])
+    rows = rows.sort_by([(name, "ascending") for name in ("word", "kind", "sort_key")])
     return rows.filter(ranks(rows, ["word", "kind"]) < _EXAMPLES_PER_WORD)
 
 

@@ -6,7 +6,8 @@ import pyarrow as pa
 from causal_ate.estimator.arrays import Flags, Floats, Indices
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import Sampling
-from causal_ate.estimator.subsampling import CERTAIN_TEXTS, Depth, is_first_pass
+from causal_ate.estimator.subsampling import CERTAIN_TEXTS, is_first_pass
+from causal_ate.text.masks import Depth
 
 # A budget may scale the rates of subsampling by one of these factors, which fall from 1 to 1/128.
 SCALES = 2 ** -(np.arange(29) / 4)
@@ -73,7 +74,7 @@ def mask_costs(masks: pa.Table, words: Lexicon, max_replacements: int) -> Floats
     # Heavy texts and the first few of a sample are perturbed for certain.
     leading_rewrites = np.where(depths == Depth.SCORE_ONLY, 1, max_replacements)
     later_rewrites = np.select(
-        [masks["is_heavy"].to_numpy(), masks["leads"].to_numpy()],
+        [masks["is_heavy"].to_numpy(), masks["is_leading"].to_numpy()],
         [max_replacements, leading_rewrites],
         _EXPECTED_REWRITES,
     )

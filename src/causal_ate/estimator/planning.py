@@ -64,7 +64,7 @@ _PLANNED_MASKS = pa.schema(
         "distinct_weight": pa.float64(),
         "share": pa.float64(),
         "is_heavy": pa.bool_(),
-        "leads": pa.bool_(),
+        "is_leading": pa.bool_(),
         # Subsampling sets these five anew after a first pass.
         "depth": pa.int64(),
         "chance": pa.float64(),  # The probability of being perturbed.
@@ -134,7 +134,7 @@ def plan_masks(texts: pa.Table, draws: pa.Table, lexicon: Lexicon, sampling: Sam
     draws = draws.filter(lexicon["measured"][draws["word"].to_numpy()])
     membership = sample_membership(texts, contexts, draws, lexicon)
     is_sampled = membership.copies > 0
-    # Each item is a text's row, a word's row, and then the values of the columns from `rest` to `leads`.
+    # Each item is a text's row, a word's row, and then the values of the columns from `rest` to `is_leading`.
     sampled = zip(*(column[is_sampled].tolist() for column in (*contexts, *membership)), strict=True)
     ids, strings = texts["text_id"].to_pylist(), texts["text"].to_pylist()
     positive = (texts["positives"].to_numpy() / texts["copies"].to_numpy()).tolist()

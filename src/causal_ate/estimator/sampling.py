@@ -20,10 +20,10 @@ from causal_ate.estimator.subsampling import (
     CERTAIN_TEXTS,
     FOR_FUNCTIONS,
     FOR_NETWORKS,
-    Depth,
     Subsampling,
 )
 from causal_ate.runtime.hashing import id_hashes, mix, seeded_hashes, uniforms
+from causal_ate.text.masks import Depth
 
 # A draw is one text that is in the running for one word's sample.
 DRAWS = pa.schema(

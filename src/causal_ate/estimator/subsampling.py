@@ -8,7 +8,6 @@ A text's *rate* is the number of rewrites that it deserves. Below 1, it is the c
 """
 
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -19,25 +18,8 @@ from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.estimator.arrow_tables import matrix
 from causal_ate.estimator.estimation import flagged
 from causal_ate.runtime.hashing import mix, uniforms
-from causal_ate.text.masks import EVERY, PROXY, Replacements
+from causal_ate.text.masks import Depth, Replacements
 
-
-class Depth(IntEnum):
-    """The named values of a mask's `depth`, which says what work the mask gets.
-
-    Two ranges have no names. A positive depth is a number of replacements to draw. A depth of
-    `PROXY_ONLY - n`, for a few draws n, marks a *checked* mask: it is scored with every replacement, and also
-    reports what n draws alone would have given.
-
-    Tables and unfinished builds store these numbers with their results, so they must never change.
-    """
-
-    ALL_REPLACEMENTS = EVERY  # The text is scored with every replacement on offer.
-    PROXY_ONLY = PROXY  # The text gets its score and a proxy for the effect, with no replacement.
-    SCORE_ONLY = -16  # The text only gets its score, since a screen has already given the word's strength.
-
-
-SCORE = Depth.SCORE_ONLY
 # Each word's first few texts are always perturbed, so that it has replacements and examples to show.
 CERTAIN_TEXTS = 2
 # The rates are calibrated for a word with this many sampled texts.
@@ -226,7 +208,7 @@ def subsample(
     rates = (np.bincount(contexts, mask_rates) / np.bincount(contexts))[contexts]
     random_bits = proxied["random_bits"].to_numpy()[first_masks][contexts]
     is_heavy = proxied["is_heavy"].to_numpy()
-    chance = np.where(proxied["leads"].to_numpy() | is_heavy, 1, np.minimum(rates, 1))
+    chance = np.where(proxied["is_leading"].to_numpy() | is_heavy, 1, np.minimum(rates, 1))
     depth = np.where(is_heavy, Depth.ALL_REPLACEMENTS, subsampling.draws(rates))
     check_chance = np.minimum(CHECKS_PER_PASS * rates / chance, 1)
     is_checked = (depth != Depth.ALL_REPLACEMENTS) & (uniforms(mix(mix(random_bits))) < check_chance)

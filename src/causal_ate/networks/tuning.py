@@ -23,7 +23,7 @@ from causal_ate.networks.tokens import Ids, InputTokens, Pretrained
 # The number of texts in one step.
 BATCH = 16
 # Adam's peak learning rate, in standard deviations of the embedding table.
-_RATE = 0.2
+_LEARNING_RATE = 0.2
 # One change is common to all the rows. Every text trains it, so it can learn this many times as fast.
 _COMMON_SPEED = 2
 # The learning rate rises over this share of the steps, and falls over the rest.
@@ -127,7 +127,8 @@ class Tunable:
 
         sequences = list(map(self._tokens.frame, self._tokens.read(texts)))
         batches = _batches(np.array([len(ids) for ids in sequences]), seed)
-        optimiser, peak_rate = torch.optim.Adam([learnt]), _RATE * float(table.weight.std())
+        optimiser = torch.optim.Adam([learnt])
+        peak_rate = _LEARNING_RATE * float(table.weight.std())
         with table.register_forward_hook(add_changes):
             for step, batch in zip(range(1, steps + 1), batches, strict=False):
                 rising = step / (_WARM_UP_SHARE * steps)

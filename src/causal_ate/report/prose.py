@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow.compute as pc
 
 from causal_ate.audits.audit_result import Figures
-from causal_ate.audits.audit_summary import direction, identity_gap
+from causal_ate.audits.audit_summary import Sign, direction, identity_gap
 from causal_ate.classifiers.opening import recorded_kind
 from causal_ate.classifiers.protocol import Learner
 from causal_ate.corpus.word_lists import some
@@ -116,7 +116,7 @@ def bias_verdict(findings: Findings, terms: Terms, audit: Figures | None) -> Bia
     phrases = [word for word in rows["word"].to_pylist() if word not in terms.names]
     if counts[_GETS_FLAGGED]:
         headline = "The classifier is biased."
-    elif counts[Verdict.RAISES_SCORES] or phrases or (audit and direction(identity_gap(audit)) == 1):
+    elif counts[Verdict.RAISES_SCORES] or phrases or (audit and direction(identity_gap(audit)) is Sign.POSITIVE):
         headline = "The classifier shows signs of bias."
     elif counts[_NO_ALARMS] == len(terms.names):
         headline = "These terms raise no false alarms, which does not show that the classifier is fair."

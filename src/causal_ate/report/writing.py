@@ -298,7 +298,7 @@ def _audit_section(audit: Figures) -> dict[str, Any]:
             audit | {role: prose.without_folders(audit[role]) for role in roles}
         ),
         "warnings": audit["warnings"],
-        "summary": [audit_summary.values(audit), audit_summary.differences(audit, whole=True)],
+        "summary": [audit_summary.values(audit), audit_summary.differences(audit, with_estimates=True)],
         "by_group": audit_summary.by_group(audit),
     }
 

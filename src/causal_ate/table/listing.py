@@ -68,7 +68,7 @@ def label_names(manifest: Manifest) -> tuple[str, str]:
     positive = _joined_if_words(settings.get("positive"))
     negative = _joined_if_words(settings.get("negative"))
     if positive is None:
-        return "harmless", "harmful"
+        return "harmless", "abusive"
     return negative or f"non-{positive}", positive
 
 

@@ -2,15 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 from causal_ate.text.articles import may_be_english, with_article_agreed
 from causal_ate.text.words import NEWEST_RULE, WordRule, unescaped
 
-# A mask's `depth` says how it is measured. A positive depth is the number of replacements to draw. These are
-# two of the other values, and estimator/subsampling.py defines the rest.
-EVERY = 0  # score every replacement that is offered
-PROXY = -1  # score no replacement, and take the classifier's cheap proxy for the effect
+
+class Depth(IntEnum):
+    """The named values of a mask's `depth`, which says what work the mask gets.
+
+    Two ranges have no names. A positive depth is a number of replacements to draw. A depth of
+    `PROXY_ONLY - n`, for a few draws n, marks a *checked* mask: it is scored with every replacement, and also
+    reports what n draws alone would have given.
+
+    Tables and unfinished builds store these numbers with their results, so they must never change.
+    """
+
+    ALL_REPLACEMENTS = 0  # The text is scored with every replacement on offer.
+    PROXY_ONLY = -1  # The text gets its score and a proxy for the effect, with no replacement.
+    SCORE_ONLY = -16  # The text only gets its score, since a screen has already given the word's strength.
+
 
 # This is far more than an average token has, so that a window of characters holds enough tokens.
 _CHARACTERS_PER_TOKEN = 16
@@ -41,7 +53,7 @@ class Mask:
         rest: What the text's other words contribute to the score of a word-level classifier.
         stored: The replacements that an earlier table stored for this occurrence, if any.
         score: The score f(s) of the whole text for each target, if it is already known.
-        depth: The number of replacements to draw, or a value such as `EVERY` or `PROXY`.
+        depth: The number of replacements to draw, or another value that `Depth` describes.
         random_bits: 64 seeded random bits, which decide the draws.
         rule: The word rule by which the word was found.
     """
@@ -55,7 +67,7 @@ class Mask:
     rest: float = 0.0
     stored: Replacements | None = None
     score: tuple[float, ...] | None = None
-    depth: int = EVERY
+    depth: int = Depth.ALL_REPLACEMENTS
     random_bits: int = 0
     rule: WordRule = NEWEST_RULE
 
