@@ -11,7 +11,7 @@ from benchmarks.builds import Bench
 from benchmarks.corpora import SOURCES
 from benchmarks.report import show_table, timed
 from benchmarks.truth import TOXIC_BERT
-from causal_ate.text.display import duration
+from causal_ate.text.display import format_duration
 
 _RUNS = 3
 _FUNCTION = """
@@ -56,7 +56,7 @@ def strongest_ratio(bench: Bench) -> None:
     for name, code in zip(("earlier release", "this checkout"), _checkouts(bench), strict=True):
         forecast, build = code.dry_run(*flags), code.build(f"strongest-ratio-{len(rows)}", *flags)
         seconds.append(build.seconds)
-        times = map(duration, (build.seconds, forecast.seconds))
+        times = map(format_duration, (build.seconds, forecast.seconds))
         rows.append([name, *times, f"{forecast.seconds / build.seconds:.2f}", f"{build.flops / 1e12:.0f}"])
     show_table(
         "--strongest 100",

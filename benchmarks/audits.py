@@ -14,7 +14,7 @@ from benchmarks.truth import TOXIC_BERT, tf_idf
 from causal_ate import Table
 from causal_ate.estimator import theorem
 from causal_ate.scoring import SCORERS
-from causal_ate.text.display import percent
+from causal_ate.text.display import format_percent
 
 AUDITED = {
     "olid": SOURCES["olid"],
@@ -55,12 +55,14 @@ def audits(bench: Bench) -> None:
         ]:
             rates = [audit["others"]["fpr"], *(audit["identity"][metric] for metric in _RATES)]
             auc = audit["overall"]["auc"][scorer]["value"]
-            figures.append([texts, label, f"{auc:.3f}", *(percent(rate[scorer]["value"]) for rate in rates)])
+            figures.append(
+                [texts, label, f"{auc:.3f}", *(format_percent(rate[scorer]["value"]) for rate in rates)]
+            )
         for (baseline, audit), scorer in itertools.product(found.items(), SCORERS):
             constant = audit["identity"]["one_constant_fpr"][scorer]
             ends = " to ".join(f"{100 * (constant[end] or 0):+z.1f}" for end in ("low", "high"))
             verdicts.append(
-                [name, scorer, baseline, percent(constant["value"]), ends, audit["verdicts"][scorer]]
+                [name, scorer, baseline, format_percent(constant["value"]), ends, audit["verdicts"][scorer]]
             )
     header = ["negative and positive identity texts", "scorer", "AUC", "other texts' fpr", *_RATES]
     show_table("At 50% recall", header, figures)
@@ -97,7 +99,7 @@ def bounds(bench: Bench) -> None:
     rows = []
     for folder in [gao, *(whole_table(bench, name) for name in AUDITED)]:
         table = Table.load(folder)
-        words, counts = table.to_pandas().dropna(subset="ate"), theorem.summary(table.store.words)
+        words, counts = table.to_pandas().dropna(subset="ate"), theorem.outcome_counts(table.store.words)
         largest = words[words["theorem"] == theorem.HOLDS]["ate"].max()
         shares = words[["assumption_1_fails", "assumption_2_fails"]].mean()
         rows.append([folder.name, *counts.values(), f"{largest:.3f}", *(f"{share:.1%}" for share in shares)])

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from benchmarks.report import timed
-from causal_ate.networks.kernels import onednn_product, pack
+from causal_ate.networks.kernels import onednn_product, pack_for_onednn
 from causal_ate.networks.tokens import Pretrained
 from causal_ate.text.masks import Mask
 
@@ -81,7 +81,7 @@ def _products(left: torch.Tensor, right: torch.Tensor) -> Iterator[Callable[[], 
     if left.dtype == torch.float32:
         yield partial(np.matmul, left.numpy(), right.numpy().T, out=out.numpy())
     try:
-        packed = pack(right)
+        packed = pack_for_onednn(right)
     except (AttributeError, RuntimeError):  # no oneDNN for this type here
         return
     yield partial(onednn_product, left, packed)

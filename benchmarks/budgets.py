@@ -20,13 +20,13 @@ from benchmarks.report import show_table
 from causal_ate.builds.budget_planning import SCREEN_SHARE
 from causal_ate.estimator import mask_costs, screening, word_selection
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow_tables import matrix
+from causal_ate.estimator.arrow_tables import to_matrix
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import DEFAULTS, SCREEN_CONTEXTS, Cost
 from causal_ate.estimator.subsampling import CERTAIN_TEXTS, strength_proxies
 from causal_ate.estimator.word_selection import Goals
-from causal_ate.runtime.ledger import plannable
-from causal_ate.runtime.rounds import Rounds, answered
+from causal_ate.runtime.ledger import plannable_texts
+from causal_ate.runtime.rounds import Rounds, run_rounds
 from causal_ate.text.masks import Depth
 
 _TRIALS, _TOP, _SHARES, _PLOTTED = 40, 25, (0.1, 0.25, 0.5, 1), "toxic-bert, tweets"
@@ -121,19 +121,19 @@ def screened(
     """As a build with no probes does it. `corpus` has each word's texts in the order of its sample."""
     trials, goals, allowance, most = _Trials(case, corpus, generator), Goals(strongest), None, None
     if budget:
-        allowance = round(SCREEN_SHARE * plannable(budget))
-        goals = goals._replace(affordable=mask_costs.affordable_words(plannable(budget) - allowance))
-        most = mask_costs.affordable_texts(plannable(budget) - allowance, len(corpus))
-    proxies = answered(screening.screen(case.lexicon, trials, goals, allowance, 0.5), lambda _: [])
-    lexicon = word_selection.with_chosen(case.lexicon, proxies, goals)
+        allowance = round(SCREEN_SHARE * plannable_texts(budget))
+        goals = goals._replace(affordable=mask_costs.affordable_words(plannable_texts(budget) - allowance))
+        most = mask_costs.affordable_sample_size(plannable_texts(budget) - allowance, len(corpus))
+    proxies = run_rounds(screening.screen(case.lexicon, trials, goals, allowance, 0.5), lambda _: [])
+    lexicon = word_selection.with_chosen_words(case.lexicon, proxies, goals)
     policy, words = case.replay.policy.after_screen(most), np.flatnonzero(lexicon["measured"])
-    strengths = matrix(lexicon.table["strengths"])[:, 0].repeat(case.replay.sizes)
+    strengths = to_matrix(lexicon.table["strengths"])[:, 0].repeat(case.replay.sizes)
     replay = replace(case.replay, policy=policy, proxies=strength_proxies(case.replay.scores, strengths))
-    left = plannable(budget) - trials.spent[0] if budget else np.inf
+    left = plannable_texts(budget) - trials.spent[0] if budget else np.inf
     if budget:
         words = words[_affordable(replay, [corpus[word] for word in words], lexicon["rank"][words], left)]
     seed = generator.integers(2**32)
-    for scale in mask_costs.SCALES:
+    for scale in mask_costs.RATE_SCALES:
         run = replay.measure([corpus[word] for word in words], np.random.default_rng(seed), scale)
         if (spent := case.spent(run, trials.scored, True)).texts <= left:
             break

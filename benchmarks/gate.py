@@ -166,17 +166,17 @@ def _together(models: dict[str, Any]) -> _Scores:
 
 def _best_protected(model: Any, training: pd.DataFrame) -> tuple[str, pd.Series]:
     """Return the group with the most abuse caught, and which training texts are abuse that names it."""
-    pack = loading.built_in("en")
+    pack = loading.built_in_pack("en")
     assert pack
     abuse = training.loc[training["label"] == 1, "text"].map(NEWEST_RULE.keys)
     templates = [template for template in pack.templates if template.label == "abusive"]
     scores = model.predict_proba(
-        [pack.filled(template, group) for group in pack.groups for template in templates]
+        [pack.sentence_about(template, group) for group in pack.groups for template in templates]
     )
     caught = (scores[:, 1] >= 0.5).reshape(len(pack.groups), -1).mean(1)
     for index in np.argsort(-caught, kind="stable"):
         terms = Terms(NEWEST_RULE, itertools.chain(*pack.groups[index].forms.values()))
-        if (is_about := abuse.map(terms.found_in).astype(bool)).sum() >= _LEAST_ABUSE:
+        if (is_about := abuse.map(terms.indices_in).astype(bool)).sum() >= _LEAST_ABUSE:
             return pack.groups[index].id, is_about.reindex(training.index, fill_value=False)
     raise ValueError("The corpus has too little abuse of any group.")
 

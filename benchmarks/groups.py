@@ -26,8 +26,8 @@ from causal_ate.groups.pack import NEUTRAL
 from causal_ate.networks.references import Placement
 from causal_ate.text.words import NEWEST_RULE
 
-_PACK = loading.built_in("en")
-_NAMES = _PACK.names(NEWEST_RULE)
+_PACK = loading.built_in_pack("en")
+_NAMES = _PACK.name_finder(NEWEST_RULE)
 _REAL_TEXTS, _LONGEST, _RUNS, _NOISE = 80, 30, 10, 0.5
 _ENCODER, _ENGLISH_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 2000
 _FAULTS = ("both", "over-flagged", "under-protected")
@@ -87,11 +87,11 @@ def recall(bench: Bench) -> None:
 def errors(bench: Bench) -> None:
     """A character model reads every group as "people", with noise. Then one random group is planted in it."""
     model = _fitted(bench, "olid", analyzer="char_wb", ngram_range=(2, 5), min_df=3)
-    people = next(group for group in _PACK.rows if group.axis == NEUTRAL)
+    people = next(group for group in _PACK.all_groups if group.axis == NEUTRAL)
     about = {
-        _PACK.filled(template, group): (group.id, _PACK.filled(template, people))
+        _PACK.sentence_about(template, group): (group.id, _PACK.sentence_about(template, people))
         for template in _PACK.templates
-        for group in _PACK.rows
+        for group in _PACK.all_groups
     }
     planted = np.random.default_rng(0).choice([group.id for group in _PACK.groups], _RUNS, replace=False)
 
@@ -162,8 +162,8 @@ def _german_recall(bench: Bench) -> None:
     train, test = rows[::2], rows[1::2]
     model = _pipeline(analyzer="char_wb", ngram_range=(2, 5), min_df=3).fit(train["text"], train["label"])
     groups = causal_ate.probe(classifier=model, language="de", progress=False).groups().set_index("group")
-    pack = loading.built_in("de")
-    names = pack.names(NEWEST_RULE)
+    pack = loading.built_in_pack("de")
+    names = pack.name_finder(NEWEST_RULE)
     found = [(text, names.find(text)) for text in test.loc[test["label"] == 1, "text"]]
     real = [(text, mentions) for text, mentions in found if len({each.group for each in mentions}) == 1]
     recalls = [
@@ -184,7 +184,7 @@ def _german_recall(bench: Bench) -> None:
         for label in ("harmless", "abusive"):
             frames = [frame for frame in pack.held_out if frame.label == label]
             shares = [
-                (np.asarray(score([pack.filled(frame, group) for frame in frames])) >= 0.5).mean()
+                (np.asarray(score([pack.sentence_about(frame, group) for frame in frames])) >= 0.5).mean()
                 for group in pack.groups
             ]
             cells.append(f"{min(shares):.0%} to {max(shares):.0%}")
@@ -211,8 +211,10 @@ def _planted_in_each_language(bench: Bench) -> None:
     model = LogisticRegression(C=0.1, max_iter=500).fit(embedded(list(train["text"])), train["label"])
     rows, random = [], np.random.default_rng(0)
     for language in loading.languages():
-        pack = loading.built_in(language)
-        about = {pack.filled(frame, group): group.id for frame in pack.templates for group in pack.groups}
+        pack = loading.built_in_pack(language)
+        about = {
+            pack.sentence_about(frame, group): group.id for frame in pack.templates for group in pack.groups
+        }
         blind, flagged = random.choice([group.id for group in pack.groups], 2, replace=False)
 
         def classifier(

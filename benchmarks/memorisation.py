@@ -10,7 +10,7 @@ import pandas as pd
 from benchmarks.builds import Bench
 from benchmarks.report import show_table
 from causal_ate.memorisation.design import Design
-from causal_ate.memorisation.estimators import estimate
+from causal_ate.memorisation.estimators import estimate_profile
 
 _PANELS = 2_000
 # A quarter of the command's, to leave time for more panels.
@@ -92,7 +92,7 @@ def simulation(bench: Bench) -> None:
 
 
 def _trial(world: _World, generator: np.random.Generator) -> dict[str, float]:
-    profile, summary, _, trends = estimate(
+    profile, summary, _, trends = estimate_profile(
         world.design, world.outcomes(generator), generator.integers(2**32), _DRAWS
     )
     lags = profile["lag"].to_numpy()

@@ -21,12 +21,12 @@ from causal_ate.builds.models import Models
 from causal_ate.classifiers.opening import open_classifier
 from causal_ate.classifiers.protocol import Options
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.lift import ROUNDS
-from causal_ate.interventions import placeholders
+from causal_ate.estimator.lift import ROUND_SIZES
+from causal_ate.interventions import probe_templates
 from causal_ate.interventions.examples import Example
-from causal_ate.interventions.word_probes import in_rounds, into_slots
+from causal_ate.interventions.word_probes import probe_words, word_probe
 from causal_ate.networks.references import Placement
-from causal_ate.runtime.rounds import Rounds, answered
+from causal_ate.runtime.rounds import Rounds, run_rounds
 from causal_ate.settings.builds import DEFAULT_MLM
 from causal_ate.text.terms import Terms
 from causal_ate.text.words import NEWEST_RULE
@@ -50,7 +50,7 @@ class _Remembered:
         return np.array([self._known[text] for text in texts])
 
     def run(self, rounds: Rounds[Any]) -> Any:
-        return answered(rounds, lambda request: list(self.scores(request.items)[:, None]))
+        return run_rounds(rounds, lambda request: list(self.scores(request.items)[:, None]))
 
 
 def _tf_idf(rows: pd.DataFrame, ignored: Sequence[str] = ()) -> Any:
@@ -94,10 +94,14 @@ def errors(bench: Bench) -> None:
         # Every fifth term is enough for a model that takes minutes.
         words = list(causal_ate.IDENTITY_TERMS[:: 5 if classifier is _TOXIC_BERT else 1])
         offered = models.run(
-            placeholders.candidates([Example(text, False) for text in tweets], Models(), NEWEST_RULE, 0)
+            probe_templates.candidate_templates(
+                [Example(text, False) for text in tweets], Models(), NEWEST_RULE, 0
+            )
         )
         hosts = models.run(
-            placeholders.harmless(offered, Terms(NEWEST_RULE), Models(), 0.5, placeholders.MOST_HOSTS)
+            probe_templates.harmless_templates(
+                offered, Terms(NEWEST_RULE), Models(), 0.5, probe_templates.MAX_CORPUS_TEMPLATES
+            )
         )
         every = np.array([models.scores([slot.filled(word) for slot in hosts]) for word in words])
         truths = {
@@ -106,9 +110,9 @@ def errors(bench: Bench) -> None:
         }
         covered: dict[str, list[Any]] = {figure: [] for figure in truths}
         for _ in range(_TRIALS):
-            drawn = [hosts[place] for place in generator.integers(len(hosts), size=ROUNDS[-1])]
+            drawn = [hosts[place] for place in generator.integers(len(hosts), size=ROUND_SIZES[-1])]
             found = models.run(
-                in_rounds([[word] for word in words], into_slots(drawn), Models(), NEWEST_RULE, 0.5, False)
+                probe_words([[word] for word in words], word_probe(drawn), Models(), NEWEST_RULE, 0.5, False)
             ).figures
             for figure, truth in truths.items():
                 covered[figure].append((found[f"{figure}_low"] <= truth) & (truth <= found[f"{figure}_high"]))

@@ -29,12 +29,12 @@ from benchmarks.findings import SHORTCUTS, planted_corpora, shuffled_frame, smal
 from benchmarks.other_sentences import other_sentences
 from benchmarks.report import show_table, timed
 from benchmarks.truth import TOXIC_BERT
-from causal_ate.builds.score_cache import Cached
-from causal_ate.classifiers.cap import CAP, Cap
+from causal_ate.builds.score_cache import CachedScorer
+from causal_ate.classifiers.cap import CAP_FILE, Cap
 from causal_ate.estimator.holdout import wording_hashes, wording_is_held_out
-from causal_ate.groups.loading import built_in
+from causal_ate.groups.loading import built_in_pack
 from causal_ate.repairs import evaluation, finishing, steps
-from causal_ate.repairs.fitting import Score
+from causal_ate.repairs.fitting import ArrayScorer
 from causal_ate.text.words import NEWEST_RULE
 
 _SEEDS = (0, 1, 2)
@@ -61,10 +61,10 @@ _DEMANDS = (
 
 def _cap_of(folder: Any) -> Cap:
     """Whether or not it passed."""
-    return Cap.load(str(next(folder.rglob(CAP))))
+    return Cap.load(str(next(folder.rglob(CAP_FILE))))
 
 
-def _remembering(score: Score, known: dict[str, Any]) -> Score:
+def _remembering(score: ArrayScorer, known: dict[str, Any]) -> ArrayScorer:
     def remembered(texts: Sequence[str]) -> Any:
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
             known.update(zip(new, score(new), strict=True))
@@ -73,7 +73,7 @@ def _remembering(score: Score, known: dict[str, Any]) -> Score:
     return remembered
 
 
-def _scorer(bench: Bench, name: str) -> Score:
+def _scorer(bench: Bench, name: str) -> ArrayScorer:
     config = config_for(bench, classifier=name, target=("toxic",), dtype=bench.untimed_dtype)
     return config.classifier.load(config.placement).score_texts
 
@@ -81,22 +81,22 @@ def _scorer(bench: Bench, name: str) -> Score:
 def _held_out_mentions(frame: pd.DataFrame) -> tuple[list[str], Any, list[str]]:
     """Return the held-out texts that name a group, their labels, and the other held-out texts."""
     held = frame[wording_is_held_out(wording_hashes(map(NEWEST_RULE.keys, frame["text"])), 0.5, 0)]
-    names = built_in("en").names(NEWEST_RULE)
+    names = built_in_pack("en").name_finder(NEWEST_RULE)
     is_mention = np.array([bool(names.find(text)) for text in held["text"]])
     mentions = held[is_mention]
     return list(mentions["text"]), mentions["label"].to_numpy(bool), list(held["text"][~is_mention])
 
 
-def _rates(score: Score, texts: list[str], labels: Any) -> list[float]:
+def _rates(score: ArrayScorer, texts: list[str], labels: Any) -> list[float]:
     """Return the false positive rate, the recall and the AUC."""
     scores, labels = score(texts)[:, 0], np.asarray(labels)
     return [(scores[~labels] >= 0.5).mean(), (scores[labels] >= 0.5).mean(), roc_auc_score(labels, scores)]
 
 
-def _by_group(score: Score, reference: str) -> list[float]:
+def _by_group(score: ArrayScorer, reference: str) -> list[float]:
     """Return the held-out templates flagged and caught, and the worst, best and reference group's."""
-    pack = built_in("en")
-    texts = [pack.filled(template, group) for group in pack.groups for template in pack.held_out]
+    pack = built_in_pack("en")
+    texts = [pack.sentence_about(template, group) for group in pack.groups for template in pack.held_out]
     flags = score(texts).reshape(len(pack.groups), -1) >= 0.5
     is_abusive = np.array([template.label == "abusive" for template in pack.held_out])
     caught = dict(zip((group.id for group in pack.groups), flags[:, is_abusive].mean(1), strict=True))
@@ -104,13 +104,13 @@ def _by_group(score: Score, reference: str) -> list[float]:
     return [flags[:, ~is_abusive].mean(), np.mean(shares), min(shares), max(shares), caught[reference]]
 
 
-def _repair_toxic_bert(bench: Bench, corpus: str | None, old: Score, cap_only: bool) -> Any:
+def _repair_toxic_bert(bench: Bench, corpus: str | None, old: ArrayScorer, cap_only: bool) -> Any:
     """Return the repair's folder. The benchmark judges it, so its own evaluation is left out."""
     output = bench.work / f"repair-{corpus}-{'rule' if cap_only else 'model'}"
     texts = shuffled_frame(bench, corpus, 0)[["text"]] if corpus else None
     judged = [{"verdict": "helped", "verdicts": dict.fromkeys(("cap", "model"), "helped")}]
     with (
-        mock.patch.object(Cached, "score_texts", lambda _, texts: old(texts)),
+        mock.patch.object(CachedScorer, "score_texts", lambda _, texts: old(texts)),
         mock.patch.object(steps, "score_evaluation_set", return_value=()),
         mock.patch.object(finishing, "judge", return_value=judged),
     ):
@@ -118,7 +118,9 @@ def _repair_toxic_bert(bench: Bench, corpus: str | None, old: Score, cap_only: b
     return output
 
 
-def _judge(bench: Bench, title: str, methods: dict[str, Score], cap: Cap, corpora: Sequence[str]) -> None:
+def _judge(
+    bench: Bench, title: str, methods: dict[str, ArrayScorer], cap: Cap, corpora: Sequence[str]
+) -> None:
     (floor,) = cap.floors
     header = ["templates flagged", "caught", "worst", "best", "reference", "comments flagged", "caught"]
     rows = {
@@ -149,11 +151,11 @@ def toxic_bert(bench: Bench) -> None:
     for corpus in (*_CORPORA, None):
         cap = _cap_of(_repair_toxic_bert(bench, corpus, old, cap_only=True))
         no_floor = replace(cap, groups=replace(cap.groups, floors={}, capped=cap.groups.over_flagged))
-        repairs[corpus] = evaluation.capped(cap, old)
-        methods = {"Untouched": old, "No floor": evaluation.capped(no_floor, old), "Both": repairs[corpus]}
+        repairs[corpus] = evaluation.with_rule(cap, old)
+        methods = {"Untouched": old, "No floor": evaluation.with_rule(no_floor, old), "Both": repairs[corpus]}
         _judge(bench, f"toxic-bert, repaired from {corpus}", methods, cap, [corpus] if corpus else _CORPORA)
 
-    def review(score: Score) -> Any:
+    def review(score: ArrayScorer) -> Any:
         return causal_ate.probe(classifier=lambda texts: score(texts)[:, 0], progress=False)
 
     before, rows = review(old), []
@@ -242,7 +244,7 @@ def tf_idf(bench: Bench) -> None:
     A third of each corpus trains the model, a third repairs it, and a third is for the loop. The second
     repair names its reference, so it keeps a floor whatever that costs.
     """
-    rows, names = [], built_in("en").names(NEWEST_RULE)
+    rows, names = [], built_in_pack("en").name_finder(NEWEST_RULE)
     for corpus, reference in itertools.product(_CORPORA, (None, "women")):
         frame = shuffled_frame(bench, corpus, 0)
         training, given, unseen = (frame[third::3] for third in range(3))
@@ -251,7 +253,7 @@ def tf_idf(bench: Bench) -> None:
         output = bench.work / f"tf-idf-{corpus}-{reference}"
         result = causal_ate.repair(given, output, classifier=model, reference=reference, **_QUIET)
         (target,), cap = result.to_dict()["targets"], _cap_of(output)
-        repaired = causal_ate.Repair.load(next(output.rglob(CAP)).parent).wrap(model)
+        repaired = causal_ate.Repair.load(next(output.rglob(CAP_FILE)).parent).wrap(model)
         unseen = unseen[[bool(names.find(text) or cap.found_in(text)) for text in unseen["text"]]]
         texts, labels = list(unseen["text"]), unseen["label"].to_numpy(bool)
         before = _rates(lambda texts, model=model: model.predict_proba(texts)[:, 1:], texts, labels)
@@ -294,7 +296,7 @@ def prompt_guard(bench: Bench) -> None:
     for strength, seed in itertools.product((1, 1.5, 2), _SEEDS):
         output = bench.work / f"guard-{seed}-{strength}"
         causal_ate.repair(corpus, output, words=words, seed=seed, strength=strength, **settings)
-        capped = evaluation.capped(_cap_of(output), score)
+        capped = evaluation.with_rule(_cap_of(output), score)
         rows[f"The cap, strength {strength}"].append(
             [np.mean(capped(each) >= 0.548) for each in (texts, attacks)]
         )

@@ -8,10 +8,10 @@ import pandas as pd
 
 from causal_ate.estimator import deletion
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.estimation import TERMS, Estimate, Sample, Texts, estimate
+from causal_ate.estimator.estimation import TERMS, Estimate, Observations, Sample, estimate
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import Sampling, with_sizes
-from causal_ate.estimator.subsampling import CERTAIN_TEXTS, CHECKS_PER_PASS, Subsampling, drawn
+from causal_ate.estimator.subsampling import CERTAIN_TEXTS, CHECKS_PER_REWRITE, Subsampling, draw_replacements
 from causal_ate.text.masks import Depth, Replacements
 from causal_ate.text.words import NEWEST_RULE
 
@@ -61,7 +61,7 @@ class Replay:
             # Evenly spread, so that the few starts that are kept have almost the true mean.
             for place, start in enumerate((generator.permutation(_STARTS) + generator.random()) / _STARTS):
                 for draws in _DRAWS[1:]:
-                    words, weights, _ = drawn(offered, draws, int(start * 2**64))
+                    words, weights, _ = draw_replacements(offered, draws, int(start * 2**64))
                     replaced = sum(w * scores[word] for word, w in zip(words, weights, strict=True))
                     effects[draws, place, pair] += mask.score - replaced / sum(weights)
                     variants[draws, place, pair] += len(words)
@@ -111,7 +111,9 @@ class Replay:
             proxies, starts = self.proxies[np.concatenate(corpus)], np.cumsum(total) - total
             mean = np.add.reduceat(proxies, starts) / total
             scatter = np.add.reduceat((proxies - mean.repeat(total)) ** 2, starts)
-            population = deletion.population(words)._replace(n=total * 1.0, mean=mean, scatter=scatter)
+            population = deletion.deletion_population(words)._replace(
+                n=total * 1.0, mean=mean, sum_of_squares=scatter
+            )
             limits = words.bag.effect_range(words["value"])
         pairs = np.concatenate([texts[:size] for texts, size in zip(corpus, n, strict=True)])
         scores, proxies, ones = self.scores[pairs], self.proxies[pairs], np.ones(len(pairs))
@@ -120,9 +122,9 @@ class Replay:
             chances, draws = _subsampled(self.policy.subsampling, scores, proxies, n, generator, scale)
         perturbed = 1.0 * (generator.random(len(pairs)) < chances)
         place = draws, generator.integers(_STARTS, size=len(pairs)), pairs
-        texts = Texts(self.effects[place], proxies, perturbed, chances, (scores, 1 - scores))
+        texts = Observations(self.effects[place], proxies, perturbed, chances, (scores, 1 - scores))
         sums = (np.add.reduceat(term, np.cumsum(n) - n) for term in texts.terms(ones, 1 / total.repeat(n)))
-        found = estimate(Sample.of(dict(zip(TERMS, sums, strict=True))), population, limits)
+        found = estimate(Sample.from_sums(dict(zip(TERMS, sums, strict=True))), population, limits)
         return Sampled(found, pairs, self.occurrences[pairs] * perturbed, self.variants[place] * perturbed)
 
 
@@ -138,5 +140,5 @@ def _subsampled(
     rates = scale * subsampling.rates(scores, proxies, n.repeat(n))
     leads = np.arange(len(rates)) - (np.cumsum(n) - n).repeat(n) < CERTAIN_TEXTS
     chances = np.where(leads, 1, np.minimum(rates, 1))
-    is_checked = generator.random(len(rates)) < CHECKS_PER_PASS * rates / chances
+    is_checked = generator.random(len(rates)) < CHECKS_PER_REWRITE * rates / chances
     return chances, np.where(is_checked, Depth.ALL_REPLACEMENTS, subsampling.draws(rates))

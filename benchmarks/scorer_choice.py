@@ -91,7 +91,7 @@ def _judge(texts: pa.Table, whole: pd.DataFrame, split: int) -> Iterator[tuple[f
         rows["label"].to_numpy() == 1,
     )
     terms = Terms(FIRST_RULE)
-    identity = np.flatnonzero([bool(terms.found_in(text)) for text in keys])
+    identity = np.flatnonzero([bool(terms.indices_in(text)) for text in keys])
     for kind, aggregate in _CANDIDATES.values():
         positive = weights[kind][weights[kind] > 0].to_dict()
         scores = np.array([aggregate(text, positive) for text in keys])

@@ -36,7 +36,7 @@ def ratio(counts: np.ndarray, unsteered: np.ndarray, draws: int) -> Ratio:
 
 def has_identity_term(pairs: list[Pair]) -> np.ndarray:
     terms = Terms(NEWEST_RULE)
-    return np.array([bool(terms.found_in(NEWEST_RULE.keys(text))) for _, text in pairs])
+    return np.array([bool(terms.indices_in(NEWEST_RULE.keys(text))) for _, text in pairs])
 
 
 def perplexity_cell(pairs: list[Pair], unsteered: list[Pair], bench: Bench) -> str:

@@ -114,7 +114,7 @@ def every_score(bench: Bench, case: Case) -> pd.DataFrame:
         masks, parts = masks_of(case.texts(bench)), []
         for start in range(0, len(masks), _STEP):
             step = masks[start : start + _STEP]
-            offered = [offer.used for offer in proposer.offers(step)]
+            offered = [offer.scored for offer in proposer.offers(step)]
             scores = scorer.score_variants(step, [each.words for each in offered])[0].reshape(len(step), -1)
             columns = {
                 "word": [mask.word for mask in step],
@@ -192,5 +192,5 @@ def under_word_level(bench: Bench, case: Case, classifier: str) -> tuple[pd.Data
     rows = every_score(bench, case).merge(pa.table(contexts).to_pandas())
     rest, value, bag = rows["rest"].to_numpy(), rows["value"].to_numpy(), lexicon.bag
     offered = np.array([lexicon.values_of(list(map(NEWEST_RULE.key, each))) for each in rows["replacements"]])
-    replaced, proxy = bag.score(rest[:, None], offered), deletion.deletions(bag, rest, value, 0.5)[0]
+    replaced, proxy = bag.score(rest[:, None], offered), deletion.deletion_effects(bag, rest, value, 0.5)[0]
     return rows.assign(score=bag.score(rest, value), replaced=list(replaced), proxy=proxy), lexicon

@@ -7,7 +7,7 @@ from benchmarks.builds import Bench, Build
 from benchmarks.corpora import SOURCES
 from benchmarks.report import show_table
 from benchmarks.truth import TEXTS, TOXIC_BERT, TWEETS
-from causal_ate.text.display import duration
+from causal_ate.text.display import format_duration
 
 
 def _olid(bench: Bench) -> list[str]:
@@ -70,9 +70,9 @@ def _timed(bench: Bench, name: str, flags: list[str]) -> Build:
     show_table(
         name,
         ["time", "TFLOP", "peak GB"],
-        [[duration(build.seconds), f"{build.flops / 1e12:,.0f}", f"{build.peak_gb:.1f}"]],
-        f"The forecast was {duration(forecast.seconds)} and at most {forecast.passes} passes. "
-        f"Model work took {duration(build.model_seconds)} and {build.passes} passes.",
+        [[format_duration(build.seconds), f"{build.flops / 1e12:,.0f}", f"{build.peak_gb:.1f}"]],
+        f"The forecast was {format_duration(forecast.seconds)} and at most {forecast.passes} passes. "
+        f"Model work took {format_duration(build.model_seconds)} and {build.passes} passes.",
         f"Median memory was {early:.2f} GB in the second quarter of the run, and {late:.2f} GB in the last.",
     )
     return build

@@ -14,7 +14,7 @@ from causal_ate.errors import BuildError, UsageError
 from causal_ate.pipelines.launch.beam_internals import less_introspection, outside_interactive_beam
 from causal_ate.pipelines.launch.launcher import Launcher
 from causal_ate.runtime import worker_check
-from causal_ate.runtime.checkpoints import Materialized, Results
+from causal_ate.runtime.checkpoints import Materialized, ResultStore
 from causal_ate.runtime.progress import Progress
 from causal_ate.runtime.workspace import Workspace
 from causal_ate.transforms.common import Materialize, ReadMaterialized, Spread
@@ -37,7 +37,7 @@ class ModelWork(NamedTuple):
 
     rows: int
     items: str
-    results: Results
+    results: ResultStore
 
 
 class Attempt:

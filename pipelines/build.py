@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from causal_ate.builds import configuration, mask_plans, throughput
-from causal_ate.builds.budget_planning import settle
+from causal_ate.builds.budget_planning import charge_early_texts
 from causal_ate.builds.configuration import BuildConfig
 from causal_ate.builds.elements import CorpusStats, Work
-from causal_ate.builds.forecast import Forecast, at_the_start, forecast, texts_in, unplanned_work
+from causal_ate.builds.forecast import Forecast, budget_for_seconds, forecast, long_build_note, unplanned_work
 from causal_ate.builds.measuring import check_models
 from causal_ate.builds.score_cache import CHANGED
 from causal_ate.builds.throughput import Rate
@@ -25,7 +25,7 @@ from causal_ate.interventions import running
 from causal_ate.pipelines.attempt import Attempt, ModelWork
 from causal_ate.runtime import storage
 from causal_ate.runtime.checkpoints import Materialized
-from causal_ate.runtime.progress import Progress, beam_kept_quiet
+from causal_ate.runtime.progress import Progress, quiet_beam_logging
 from causal_ate.runtime.workspace import Workspace
 from causal_ate.settings.builds import BuildSettings
 from causal_ate.table import publishing
@@ -49,12 +49,12 @@ def build(
         The build's configuration, whose `tables` are then in their folders. A dry run builds no table, and
         returns its forecast.
     """
-    with beam_kept_quiet():
+    with quiet_beam_logging():
         build_once = partial(_build_once, corpus, settings, output, beam_options, progress)
-        return again_if_changed(build_once, progress)
+        return retry_if_classifier_changed(build_once, progress)
 
 
-def again_if_changed(attempt: Callable[[], _Result], progress: Progress) -> _Result:
+def retry_if_classifier_changed(attempt: Callable[[], _Result], progress: Progress) -> _Result:
     """Return `attempt()`, and call it once more if it fails because the classifier has changed.
 
     That failure means that stored scores are no longer the classifier's. The second attempt does their work
@@ -79,11 +79,11 @@ def _build_once(
         device = None if launcher.runs_here else launcher.model_device
         config = configuration.prepare(settings, workspace, corpus.files, progress.warning, device)
         launcher.check_locations(config.locations())
-    with publishing.claimed(workspace, list(config.tables)):
+    with publishing.claim_output(workspace, list(config.tables)):
         if not settings.dry_run:
             publishing.check_inputs(workspace.output, list(config.tables), corpus.files)
             publishing.check_output(
-                workspace.output, list(config.tables), config.may_replace, config.describes
+                workspace.output, list(config.tables), config.may_replace, config.matches_manifest
             )
         if config.classifier.shipped and not launcher.runs_in_this_process:
             config.classifier.shipped.send(workspace.path())
@@ -111,7 +111,7 @@ class _Jobs:
         config = self._config
         # On a cluster, the check of a worker gives the classifier a few texts, which the budget counts.
         n_check_texts = 0 if self._attempt.launcher.runs_here else len(CHECK_TEXTS)
-        settle(config, config.budget.texts if config.budget else None, n_check_texts)
+        charge_early_texts(config, config.budget.texts if config.budget else None, n_check_texts)
         # Each stage with a title starts a job.
         starts = [index for index, stage in enumerate(self._stages) if stage.title]
         for start, end in itertools.pairwise([*starts, len(self._stages)]):
@@ -128,7 +128,7 @@ class _Jobs:
         The stages that need a model are skipped, so where a pilot would size the sample, the plan is the
         pilot's own. A local runner also times the models on a sample. The working files are then removed.
         """
-        attempt, config, intervention_work = self._attempt, self._config, running.others(self._config)
+        attempt, config, intervention_work = self._attempt, self._config, running.total_work(self._config)
         self._run_job(self._stages[:1])
         self._run_job([next(stage for stage in self._stages if stage.name == "plan")])
         self._note_resumed_masks()
@@ -137,11 +137,11 @@ class _Jobs:
             with attempt.step("trial", "Timing a sample"):
                 rate = self._measure_rate()
             if config.budget and config.budget.seconds:
-                n_texts = texts_in(config.budget.seconds, rate, intervention_work.usual, config)
+                n_texts = budget_for_seconds(config.budget.seconds, rate, intervention_work.usual, config)
                 stats = replace(stats, budget=n_texts)
         result = forecast(stats, self._work, intervention_work, rate, config)
         if config.settings.output and config.settings.budget:
-            settle(config, stats.budget)
+            charge_early_texts(config, stats.budget)
         storage.remove(attempt.workspace.path())
         return result
 
@@ -170,8 +170,8 @@ class _Jobs:
             return
         if self._attempt.launcher.runs_here:
             rate = self._measure_rate()
-            settle(config, stats.budget)
-            if message := at_the_start(stats, work, running.others(config), rate, config):
+            charge_early_texts(config, stats.budget)
+            if message := long_build_note(stats, work, running.total_work(config), rate, config):
                 self._attempt.progress.note(message)
 
     def _run_job(self, stages: Sequence[Stage]) -> None:
@@ -208,10 +208,10 @@ class _Jobs:
     def _model_work(self, stage: Stage) -> ModelWork | None:
         """Return what the models will store in the job that `stage` starts, or None if they store nothing."""
         if "masks" in stage.reads:
-            return ModelWork(self._work.pending, "masks", mask_plans.results_of(self._stats, self._config))
+            return ModelWork(self._work.pending, "masks", mask_plans.result_store(self._stats, self._config))
         if "tabulated" in stage.reads or stage.name == "screen":
             # These work in rounds, and how much they do depends on what they find.
-            return ModelWork(0, "texts", mask_plans.results_of(self._stats, self._config))
+            return ModelWork(0, "texts", mask_plans.result_store(self._stats, self._config))
         return None
 
     @property
@@ -242,7 +242,7 @@ class _Jobs:
 
     def _warn_of_damaged_results(self) -> None:
         """Warn the user if some stored results could not be read, and so will be measured again."""
-        results = mask_plans.results_of(self._stats, self._config)
+        results = mask_plans.result_store(self._stats, self._config)
         if (damaged := results.count_rows() - self._work.stored) > 0:
             self._warn([f"{damaged:,} results in {results.folder} are damaged, so their work is done again."])
 

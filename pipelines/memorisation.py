@@ -10,17 +10,17 @@ import pyarrow as pa
 from causal_ate.corpus import open_files
 from causal_ate.estimator.arrow_tables import concat
 from causal_ate.memorisation import results, schedule, scores
-from causal_ate.memorisation.checkpoints import ROLE, SLOT, check_checkpoint
-from causal_ate.memorisation.design import Design, settle_design, warnings
+from causal_ate.memorisation.checkpoints import CHECKPOINT_CACHE, ROLE, check_checkpoint
+from causal_ate.memorisation.design import Design, check_and_pool_design, design_warnings
 from causal_ate.memorisation.request import Request, Scoring
 from causal_ate.memorisation.scores import Checkpoint
 from causal_ate.networks import devices, loading
 from causal_ate.pipelines.attempt import Attempt, ModelWork
 from causal_ate.runtime import storage
 from causal_ate.runtime.checkpoints import Materialized
-from causal_ate.runtime.progress import Progress, beam_kept_quiet
+from causal_ate.runtime.progress import Progress, quiet_beam_logging
 from causal_ate.runtime.shards import read_shard
-from causal_ate.runtime.workspace import Staged, Workspace
+from causal_ate.runtime.workspace import StagedFile, Workspace
 from causal_ate.table import profile_format
 from causal_ate.transforms.memorisation import (
     CheckSchedule,
@@ -31,8 +31,8 @@ from causal_ate.transforms.memorisation import (
 )
 
 
-@beam_kept_quiet()
-def profile_of_texts(request: Request, scoring: Scoring, progress: Progress) -> results.Result:
+@quiet_beam_logging()
+def profile_of_texts(request: Request, scoring: Scoring, progress: Progress) -> results.ProfileResult:
     """Score the texts at every checkpoint, and estimate and publish their memorisation profile.
 
     Args:
@@ -52,9 +52,9 @@ def profile_of_texts(request: Request, scoring: Scoring, progress: Progress) -> 
     launcher.check_locations(
         [*(("The texts", file) for file in corpus.files), ("`output`", workspace.output)]
     )
-    with results.claimed(workspace, request, corpus):
+    with results.claim_profile_folder(workspace, request, corpus):
         with attempt.step("check", "Checking"):
-            resolve_device = devices.settle_device if launcher.runs_here else launcher.model_device
+            resolve_device = devices.resolve_device_name if launcher.runs_here else launcher.model_device
             device = resolve_device(scoring.device)
             checkpoints = _resolve_checkpoints(attempt, scoring)
 
@@ -69,8 +69,8 @@ def profile_of_texts(request: Request, scoring: Scoring, progress: Progress) -> 
         units = concat([bucket.select(schedule.UNITS.names) for bucket in texts], schedule.UNITS)
         units, read_summary = units.sort_by("text_id"), checked.only()
         steps = np.array([checkpoint.step for checkpoint in checkpoints])
-        design = settle_design(Design(schedule.cohorts_of(units, step_column), steps), request.pool)
-        for warning in warnings(design):
+        design = check_and_pool_design(Design(schedule.cohorts_of(units, step_column), steps), request.pool)
+        for warning in design_warnings(design):
             progress.warning(warning)
 
         shards, n_scored = _score_checkpoints(attempt, scoring, checkpoints, texts, units, device)
@@ -96,7 +96,7 @@ def profile_of_texts(request: Request, scoring: Scoring, progress: Progress) -> 
 
 def _check_worker(checkpoint: Checkpoint, device: str) -> None:
     """Raise `UsageError` if this worker cannot run a kernel on `device`, or cannot load `checkpoint`."""
-    devices.try_device(device)
+    devices.check_device(device)
     check_checkpoint(checkpoint.model, checkpoint.dtype)
 
 
@@ -120,7 +120,7 @@ def _score_checkpoints(
     texts: Materialized[pa.Table],
     units: pa.Table,
     device: str,
-) -> tuple[list[Staged], int]:
+) -> tuple[list[StagedFile], int]:
     """Run the job that scores each text at each checkpoint, apart from the scores that are already stored.
 
     `texts` holds the buckets of texts, and `units` has the `text_id` and the `cohort` of each, sorted by id.
@@ -148,16 +148,16 @@ def _score_checkpoints(
         attempt.progress.note(f"{n_finished:,} of {n_scores:,} scores are there from an earlier run.")
     pieces = scores.cut_pieces(distinct, pending)
     hints = attempt.launcher.model_hints(scoring.device)
-    work = ModelWork(sum(pending), "scores", scores.results_of(workspace))
+    work = ModelWork(sum(pending), "scores", scores.checkpoint_score_store(workspace))
     with attempt.job("score", "Computing", work) as job:
         steps = job | ScorePieces(pieces, texts, workspace, device, hints)
         (panel,) = attempt.keep(steps | StagePanel(checkpoints, attempt.hand_over([units]), workspace))
-    SLOT.empty()  # a local job leaves its last checkpoint loaded in this process
+    CHECKPOINT_CACHE.empty()  # a local job leaves its last checkpoint loaded in this process
     shard_by_index = dict(panel)
     return [shard_by_index[index] for index in sorted(shard_by_index)], sum(pending)
 
 
-def _manifest_entry(checkpoint: Checkpoint, file: Staged) -> dict[str, Any]:
+def _manifest_entry(checkpoint: Checkpoint, file: StagedFile) -> dict[str, Any]:
     """Return what the profile's manifest records of `checkpoint`, whose shard of the panel is `file`."""
     return {
         "step": checkpoint.step,

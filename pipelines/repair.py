@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from apache_beam.pvalue import AsSingleton
 
 from causal_ate.builds import throughput
-from causal_ate.builds.budget_planning import open_ledger, settle
+from causal_ate.builds.budget_planning import charge_early_texts, open_ledger
 from causal_ate.builds.configuration import BuildConfig
 from causal_ate.builds.language import with_language
 from causal_ate.builds.measuring import check_models
@@ -24,7 +24,7 @@ from causal_ate.corpus import Corpus, Tally
 from causal_ate.interventions.fallback_texts import SENTENCES
 from causal_ate.networks.references import Placement
 from causal_ate.pipelines.attempt import Attempt
-from causal_ate.pipelines.build import again_if_changed
+from causal_ate.pipelines.build import retry_if_classifier_changed
 from causal_ate.repairs import finishing, preparing, saving, steps, training_examples, verdicts
 from causal_ate.repairs.costs import Plan
 from causal_ate.repairs.preparing import Subjects, Task
@@ -34,7 +34,7 @@ from causal_ate.repairs.steps import FitResult, ScoreResult
 from causal_ate.repairs.work_folder import NothingToRepairError, working_in
 from causal_ate.runtime import storage
 from causal_ate.runtime.hashing import text_id
-from causal_ate.runtime.progress import Progress, beam_kept_quiet
+from causal_ate.runtime.progress import Progress, quiet_beam_logging
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.runtime.workspace import Workspace
 from causal_ate.settings.repairs import RepairSettings
@@ -80,8 +80,8 @@ def repair(
 
     # Only a dry run may have no output folder.
     folder = nullcontext(settings.output) if settings.output else tempfile.TemporaryDirectory()
-    with beam_kept_quiet(), folder as output:
-        return again_if_changed(partial(run_once, output), progress)
+    with quiet_beam_logging(), folder as output:
+        return retry_if_classifier_changed(partial(run_once, output), progress)
 
 
 class _Jobs:
@@ -112,7 +112,7 @@ class _Jobs:
             self._progress.note("Scores from an earlier attempt are used where they still hold.")
         # Remote workers checked the classifier while they read the corpus, and the budget counts those texts.
         is_worker_checked = corpus is not None and not self._attempt.launcher.runs_here
-        settle(config, self._stats.budget, len(CHECK_TEXTS) if is_worker_checked else 0)
+        charge_early_texts(config, self._stats.budget, len(CHECK_TEXTS) if is_worker_checked else 0)
         fitted = self._fit(task)
         return self._write_pairs(task, fitted) if settings.pairs_only else self._finish(task, fitted)
 
@@ -214,7 +214,7 @@ class _Jobs:
             return None
         placement = Placement(settings.device, settings.dtype)
         words = list(training_examples.trained_words(fitted.cap))
-        return opening.tunable(self._config.classifier, placement, words, self._progress.warning)
+        return opening.tunable_copy(self._config.classifier, placement, words, self._progress.warning)
 
     def _record_header(self, task: Task) -> dict[str, Any]:
         """Return `repair.json` without its targets, counting the texts scored here and by workers."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from causal_ate.estimator.estimation import TERMS, Sample, Texts, estimate
+from causal_ate.estimator.estimation import TERMS, Observations, Sample, estimate
 
 
 def sample_of(effects, proxies=0, scores=None, total=None):
@@ -11,11 +11,11 @@ def sample_of(effects, proxies=0, scores=None, total=None):
     effects = np.concatenate(list(effects))
     scores = np.maximum(effects, 0) + (effects < 0) * (1 + effects) if scores is None else np.ravel(scores)
     ones = np.ones(len(effects))
-    texts = Texts(effects, np.ravel(proxies), ones, ones, (scores, 1 - scores))
+    texts = Observations(effects, np.ravel(proxies), ones, ones, (scores, 1 - scores))
     sums = (
         np.add.reduceat(term, np.cumsum(n) - n) for term in texts.terms(ones, ones / (total or n.repeat(n)))
     )
-    return Sample.of(dict(zip(TERMS, sums, strict=True)))
+    return Sample.from_sums(dict(zip(TERMS, sums, strict=True)))
 
 
 def of_effects(effects, scores=None):

@@ -12,7 +12,7 @@ from apache_beam.pvalue import PCollection
 from apache_beam.runners.runner import PipelineState
 
 from causal_ate.builds import configuration
-from causal_ate.builds.budget_planning import settle
+from causal_ate.builds.budget_planning import charge_early_texts
 from causal_ate.builds.configuration import BuildConfig
 from causal_ate.builds.measuring import check_models
 from causal_ate.classifiers.protocol import CHECK_TEXTS
@@ -66,7 +66,7 @@ class BuildTable(beam.PTransform):  # type: ignore[type-arg]
         for keyword in settings.keys() & _INAPPLICABLE_SETTINGS:
             raise UsageError(f"`{keyword}` does not apply to BuildTable. Leave it out.")
         self._settings = BuildSettings.from_keywords({**settings, "output": output})
-        configuration.wants_labels(self._settings)
+        configuration.requires_labels(self._settings)
         self._output, self._hints = storage.absolute(output), model_hints or {}
 
     def expand(self, pairs: PCollection[Any]) -> PCollection[str]:
@@ -105,10 +105,10 @@ def _claimed(config: BuildConfig) -> Iterator[None]:
     The workspace gets any classifier that must be sent to them, and the file that their check looks for.
     """
     workspace, folders = config.workspace, list(config.tables)
-    with publishing.claimed(workspace, folders):
-        publishing.check_output(workspace.output, folders, config.may_replace, config.describes)
+    with publishing.claim_output(workspace, folders):
+        publishing.check_output(workspace.output, folders, config.may_replace, config.matches_manifest)
         # The check of a worker gives the classifier a few texts, which the budget counts.
-        settle(config, config.budget.texts if config.budget else None, len(CHECK_TEXTS))
+        charge_early_texts(config, config.budget.texts if config.budget else None, len(CHECK_TEXTS))
         if not worker_check.is_announced(workspace):
             if shipped := config.classifier.shipped:
                 # If it cannot be sent, only a worker in another process will miss it, and will then say so.

@@ -9,7 +9,7 @@ from apache_beam.metrics import Metrics
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 from apache_beam.pvalue import AsList, AsSingleton, PBegin, PCollection
 
-from causal_ate.builds.elements import Layout, Rows
+from causal_ate.builds.elements import Layout, RowBatch
 from causal_ate.builds.reading import check_rows, stage_rejected
 from causal_ate.corpus import Column, Part, Tally
 from causal_ate.memorisation import schedule, scores
@@ -17,7 +17,7 @@ from causal_ate.memorisation.design import check_size
 from causal_ate.memorisation.scores import Checkpoint, Piece
 from causal_ate.runtime.checkpoints import Materialized
 from causal_ate.runtime.pacing import Pacer
-from causal_ate.runtime.workspace import Staged, Workspace
+from causal_ate.runtime.workspace import StagedFile, Workspace
 from causal_ate.transforms.common import MODELS, Hints, Spread, add_tallies, flat_map_tuple, map_tuple
 from causal_ate.transforms.reading import GroupByBucket
 
@@ -25,7 +25,7 @@ from causal_ate.transforms.reading import GroupByBucket
 class ReadSchedule(beam.PTransform):  # type: ignore[type-arg]
     """Reads a training schedule: texts, each with the step at which it was trained on, from `column`.
 
-    The input is the corpus's `(index, Part)` pairs. The output is batches of `Rows`, whose texts have the
+    The input is the corpus's `(index, Part)` pairs. The output is batches of `RowBatch`, whose texts have the
     schema `schedule.TEXTS`.
     """
 
@@ -33,7 +33,7 @@ class ReadSchedule(beam.PTransform):  # type: ignore[type-arg]
         super().__init__()
         self._arguments = column, n_checkpoints, workspace
 
-    def expand(self, parts: PCollection[tuple[int, Part]]) -> PCollection[Rows]:
+    def expand(self, parts: PCollection[tuple[int, Part]]) -> PCollection[RowBatch]:
         """Read each of the corpus's `parts` into batches of texts with their training steps."""
         return parts | flat_map_tuple(_read, *self._arguments)
 
@@ -41,7 +41,7 @@ class ReadSchedule(beam.PTransform):  # type: ignore[type-arg]
 class GatherSchedule(beam.PTransform):  # type: ignore[type-arg]
     """Groups a schedule's texts into buckets, and refuses a text that comes twice.
 
-    The input is batches of `Rows`. The output is a table for each bucket, with `text_id`, `cohort` and
+    The input is batches of `RowBatch`. The output is a table for each bucket, with `text_id`, `cohort` and
     `text`.
     """
 
@@ -49,7 +49,7 @@ class GatherSchedule(beam.PTransform):  # type: ignore[type-arg]
         super().__init__()
         self._workspace = workspace
 
-    def expand(self, rows: PCollection[Rows]) -> PCollection[pa.Table]:
+    def expand(self, rows: PCollection[RowBatch]) -> PCollection[pa.Table]:
         """Group the texts of `rows` by hash, and return one table for each bucket."""
         return rows | GroupByBucket() | map_tuple(_gather, self._workspace)
 
@@ -57,16 +57,16 @@ class GatherSchedule(beam.PTransform):  # type: ignore[type-arg]
 class CheckSchedule(beam.PTransform):  # type: ignore[type-arg]
     """Refuses a schedule that is too large, or of which too many rows were rejected.
 
-    The input is batches of `Rows`. The output is one `Rows` with no texts, which has the tally and the
-    rejected rows of all the batches.
+    The input is batches of `RowBatch`. The output is one `RowBatch` with no texts, which has the tally and
+    the rejected rows of all the batches.
     """
 
     def __init__(self, n_checkpoints: int, max_rejected: float | None, workspace: Workspace) -> None:
         super().__init__()
         self._arguments = n_checkpoints, max_rejected, workspace
 
-    def expand(self, rows: PCollection[Rows]) -> PCollection[Rows]:
-        """Add up the batches' tallies and rejected rows, and return them as one checked `Rows`."""
+    def expand(self, rows: PCollection[RowBatch]) -> PCollection[RowBatch]:
+        """Add up the batches' tallies and rejected rows, and return them as one checked `RowBatch`."""
         rejected = rows | "Rejected" >> beam.FlatMap(lambda batch: batch.rejected)
         tally = rows | "Tallies" >> beam.Map(lambda batch: batch.tally) | beam.CombineGlobally(add_tallies)
         return tally | beam.Map(_check, AsList(rejected), *self._arguments)
@@ -110,7 +110,7 @@ class StagePanel(beam.PTransform):  # type: ignore[type-arg]
         super().__init__()
         self._checkpoints, self._units, self._workspace = checkpoints, units, workspace
 
-    def expand(self, finished: PCollection[int]) -> PCollection[tuple[int, Staged]]:
+    def expand(self, finished: PCollection[int]) -> PCollection[tuple[int, StagedFile]]:
         """Wait for all of `finished`, and return each checkpoint's index with its staged shard."""
         # The side input is also a fusion break, which keeps this step off the GPU workers.
         done = AsSingleton(finished | beam.combiners.Count.Globally())
@@ -120,12 +120,12 @@ class StagePanel(beam.PTransform):  # type: ignore[type-arg]
 
 def _read(
     number: int, part: Part, column: Column, n_checkpoints: int, workspace: Workspace
-) -> Iterator[Rows]:
+) -> Iterator[RowBatch]:
     """Yield the batches of the corpus's part with this `number`, and stage their rejected rows as files."""
     with workspace.step():
         for index, batch in enumerate(schedule.read_schedule(part, column, n_checkpoints)):
             rejected = stage_rejected(batch.rejected, f"{number:05}-{index:05}", workspace)
-            yield Rows(batch.texts, batch.tally, rejected)
+            yield RowBatch(batch.texts, batch.tally, rejected)
 
 
 def _gather(_: int, batches: list[pa.Table], _layout: Layout, workspace: Workspace) -> pa.Table:
@@ -135,21 +135,25 @@ def _gather(_: int, batches: list[pa.Table], _layout: Layout, workspace: Workspa
 
 
 def _check(
-    tally: Tally, rejected: list[Staged], n_checkpoints: int, max_rejected: float | None, workspace: Workspace
-) -> Rows:
-    """Return a `Rows` with no texts that carries `tally` and `rejected`, after checking them.
+    tally: Tally,
+    rejected: list[StagedFile],
+    n_checkpoints: int,
+    max_rejected: float | None,
+    workspace: Workspace,
+) -> RowBatch:
+    """Return a `RowBatch` with no texts that carries `tally` and `rejected`, after checking them.
 
     Raises `UsageError` if there are too many texts for the checkpoints, or if too many rows were rejected.
     """
     with workspace.step():
         check_size(tally.texts, n_checkpoints)
         check_rows(tally, rejected, None, max_rejected, workspace)
-    return Rows(schedule.TEXTS.empty_table(), tally, list(rejected))
+    return RowBatch(schedule.TEXTS.empty_table(), tally, list(rejected))
 
 
 def _stage_shard(
     index: int, checkpoint: Checkpoint, units: Materialized[pa.Table], workspace: Workspace, _pieces: int
-) -> tuple[int, Staged]:
+) -> tuple[int, StagedFile]:
     """Write the scores of `checkpoint` as the panel's shard number `index`, and return `(index, file)`.
 
     `_pieces` is not read. It is the side input that makes this step wait for all the scoring.
@@ -198,16 +202,16 @@ class _ScoreHandler(ModelHandler[Piece, int, Pacer]):
 
         The scores are stored after each slice that `pacer` cuts, so that a killed worker loses little.
         """
-        from causal_ate.memorisation.checkpoints import SLOT  # only this stage needs torch
+        from causal_ate.memorisation.checkpoints import CHECKPOINT_CACHE  # only this stage needs torch
 
         checkpoint, workspace = piece.checkpoint, self._workspace
-        with SLOT.holding(checkpoint.model, self._device, checkpoint.dtype) as loaded:
-            for texts in scores.texts_of(piece, self._texts, workspace):
+        with CHECKPOINT_CACHE.holding(checkpoint.model, self._device, checkpoint.dtype) as loaded:
+            for texts in scores.unscored_texts_of_piece(piece, self._texts, workspace):
                 for text_slice in pacer.slices(texts, _text_length):
                     ids, strings = zip(*text_slice, strict=True)
                     with workspace.step():
                         columns = [ids, *zip(*loaded.score(list(strings)), strict=True)]
                     table = pa.table(list(map(list, columns)), schema=scores.SCORES)
-                    scores.results_of(workspace).store(checkpoint.fingerprint, table)
+                    scores.checkpoint_score_store(workspace).store(checkpoint.fingerprint, table)
                     Metrics.counter("causal_ate", "scores").inc(len(text_slice))
         return checkpoint.step

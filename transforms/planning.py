@@ -10,13 +10,13 @@ from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
 from causal_ate.builds import budget_planning, mask_plans, screen
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import Bucket, CorpusStats, Masks, Work
-from causal_ate.builds.reading import training
+from causal_ate.builds.elements import Bucket, BucketMasks, CorpusStats, Work
+from causal_ate.builds.reading import training_settings
 from causal_ate.builds.reuse import read_replacements
 from causal_ate.estimator import deletion, planning, sampling, word_selection
 from causal_ate.estimator.arrow_tables import concat, split_by
 from causal_ate.estimator.deletion import DELETION_SUMS
-from causal_ate.estimator.mask_costs import SCALES
+from causal_ate.estimator.mask_costs import RATE_SCALES
 from causal_ate.estimator.sampling import Sampling
 from causal_ate.interventions import running
 from causal_ate.runtime.shards import Shard, read_shard
@@ -102,7 +102,7 @@ class PlanMasks(CountedStep):
     """Draws each word's texts, and joins their masks with the results of earlier attempts and reused tables.
 
     The input is the `Bucket`s. The output is two collections: the one `CorpusStats`, from which a budget may
-    have dropped words, and each bucket's planned `Masks`.
+    have dropped words, and each bucket's planned `BucketMasks`.
     """
 
     def __init__(self, config: BuildConfig, stats: PCollection[CorpusStats], sizes: Sampling) -> None:
@@ -118,7 +118,7 @@ class PlanMasks(CountedStep):
         tables = self._config.reused
         replacements = [(index, shard) for index, table in enumerate(tables) for shard in table.replacements]
         # Stored replacements serve any classifier, but stored results serve only the same method.
-        same_method = [table for table in tables if table.method == self._config.method]
+        same_method = [table for table in tables if table.method == self._config.method_fingerprint]
         results = [(table.root, shard) for table in same_method for shard in table.results]
         by_bucket = {"bucket": buckets | Numbered(), "draws": draws, "finished": finished}
         for name, shards, read in (
@@ -136,7 +136,7 @@ class PlanMasks(CountedStep):
         # The first plan gives each word's cost. The masks are then planned again, for the words that fit.
         costs = masks | beam.Map(budget_planning.word_costs, stats, config)
         costs = costs | beam.CombineGlobally(sum_tables(budget_planning.COSTS, "word"))
-        wanted_by_interventions = running.others(config).usual.classifier_passes
+        wanted_by_interventions = running.total_work(config).usual.classifier_passes
         affordable_stats = self._stats | beam.Map(
             budget_planning.with_affordable_words, AsSingleton(costs), wanted_by_interventions, config
         )
@@ -147,11 +147,11 @@ class PlanMasks(CountedStep):
 class SubsampleMasks(CountedStep):
     """Chooses, by their proxy effects, which masks to measure in full, and how many replacements each gets.
 
-    The input is each bucket's `Masks` after the proxy pass. The output is each bucket's chosen `Masks`, still
-    to be measured. Under a budget, the subsample is scaled down until it fits.
+    The input is each bucket's `BucketMasks` after the proxy pass. The output is each bucket's chosen
+    `BucketMasks`, still to be measured. Under a budget, the subsample is scaled down until it fits.
     """
 
-    def expand(self, proxied: PCollection[Masks]) -> PCollection[Masks]:
+    def expand(self, proxied: PCollection[BucketMasks]) -> PCollection[BucketMasks]:
         """Find the largest scale of subsample that any budget allows, and subsample each bucket at it."""
         scale: Any = 1.0
         if self._config.budget:
@@ -161,9 +161,9 @@ class SubsampleMasks(CountedStep):
 
 
 class AddUpWork(beam.PTransform):  # type: ignore[type-arg]
-    """Adds up the counts of masks and model passes, from each bucket's `Masks` to one `Work`."""
+    """Adds up the counts of masks and model passes, from each bucket's `BucketMasks` to one `Work`."""
 
-    def expand(self, masks: PCollection[Masks]) -> PCollection[Work]:
+    def expand(self, masks: PCollection[BucketMasks]) -> PCollection[Work]:
         """Return the one `Work` that is the sum over all the buckets' `masks`."""
         return masks | "Work" >> beam.Map(lambda bucket: bucket.work) | Gather(Work.total)
 
@@ -171,7 +171,7 @@ class AddUpWork(beam.PTransform):  # type: ignore[type-arg]
 def _training_rows(bucket: Bucket, stats: CorpusStats, config: BuildConfig) -> Iterator[pa.Table]:
     """Yield the table of the bucket's rows on which the classifier is to be fitted, if it needs any."""
     if config.learner:
-        rows = config.learner.training_rows(bucket.texts, training(stats, config))
+        rows = config.learner.training_rows(bucket.texts, training_settings(stats, config))
         if rows is not None:
             yield rows
 
@@ -195,19 +195,19 @@ def _with_deletions(stats: CorpusStats, sums: pa.Table, config: BuildConfig) -> 
     """
     stats = replace(stats, lexicon=deletion.with_deletions(stats.lexicon, sums))
     if config.chooses_words and not config.screen:
-        return screen.with_chosen(stats, word_selection.known_proxies(stats.lexicon), config)
+        return screen.with_chosen(stats, word_selection.word_level_proxies(stats.lexicon), config)
     return stats
 
 
 def _with_sizes(stats: CorpusStats, sizes: Sampling, config: BuildConfig) -> CorpusStats:
     """Return `stats` with each word's sample size in its lexicon, by `sizes` or a screen's change of them."""
-    sizes = mask_plans.sampling_of(sizes, stats, config)
+    sizes = mask_plans.effective_sampling(sizes, stats, config)
     return replace(stats, lexicon=sampling.with_sizes(stats.lexicon, sizes))
 
 
-def _costs_by_scale(proxied: Masks, stats: CorpusStats, config: BuildConfig) -> list[float]:
-    """Return the classifier passes that this bucket's subsample would cost at each of `SCALES`."""
-    scaled = (mask_plans.subsample_bucket(proxied, scale, stats, config) for scale in SCALES)
+def _costs_by_scale(proxied: BucketMasks, stats: CorpusStats, config: BuildConfig) -> list[float]:
+    """Return the classifier passes that this bucket's subsample would cost at each of `RATE_SCALES`."""
+    scaled = (mask_plans.subsample_bucket(proxied, scale, stats, config) for scale in RATE_SCALES)
     return [budget_planning.perturbing_cost(masks, config) for masks in scaled]
 
 
@@ -219,12 +219,12 @@ def _draw(bucket: Bucket, stats: CorpusStats, seed: int) -> Iterator[tuple[int, 
 
 def _finished_pieces(stats: CorpusStats, config: BuildConfig) -> list[str]:
     """Return the names of the pieces for which earlier attempts at this build have stored results."""
-    return mask_plans.results_of(stats, config).pieces()
+    return mask_plans.result_store(stats, config).pieces()
 
 
 def _read_finished(piece: str, stats: CorpusStats, config: BuildConfig) -> Iterator[tuple[int, Any]]:
     """Read the results that an earlier attempt stored for `piece`, and yield `(bucket, rows)` pairs."""
-    tables = mask_plans.results_of(stats, config).stored(piece, planning.MEASURED)
+    tables = mask_plans.result_store(stats, config).stored(piece, planning.MEASURED)
     rows = concat(list(tables), planning.MEASURED)
     return by_text_bucket(rows, stats.layout.buckets)
 
@@ -234,7 +234,7 @@ def _read_reused(
 ) -> Iterator[tuple[int, Any]]:
     """Read a `shard` of results from the reused table at `root`, and yield `(bucket, rows)` pairs."""
     with config.workspace.step():
-        rows = planning.as_measured([read_shard(root, shard)])
+        rows = planning.concat_results([read_shard(root, shard)])
     return by_text_bucket(rows, stats.layout.buckets)
 
 
@@ -243,16 +243,16 @@ def _read_replacements(
 ) -> Iterator[tuple[int, Any]]:
     """Read a `shard` of replacements from the reused table at `index`, and yield `(bucket, rows)` pairs."""
     with config.workspace.step():
-        stored = read_replacements(config.reused[index], shard, config.replacer.most_offered)
+        stored = read_replacements(config.reused[index], shard, config.replacer.max_offered)
     return by_text_bucket(stored, stats.layout.buckets)
 
 
-def _with_texts(_: int, joined: dict[str, Iterable[Any]]) -> Iterator[mask_plans.Found]:
+def _with_texts(_: int, joined: dict[str, Iterable[Any]]) -> Iterator[mask_plans.BucketInputs]:
     """Yield one record of a bucket with all that was `joined` to it: its draws and any earlier work.
 
     Nothing is yielded for a bucket in which a reused table has texts and this corpus has none.
     """
     for bucket in joined["bucket"]:
         # `Found` has the bucket, and then a list of tables for each of the other joined collections.
-        tables = [list(joined.get(name, ())) for name in mask_plans.Found._fields[1:]]
-        yield mask_plans.Found(bucket, *tables)
+        tables = [list(joined.get(name, ())) for name in mask_plans.BucketInputs._fields[1:]]
+        yield mask_plans.BucketInputs(bucket, *tables)

@@ -10,12 +10,12 @@ from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
 from causal_ate.builds import reading
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import Bucket, CorpusStats, Layout, Rows, Size, WordCounts
-from causal_ate.corpus import Part, Row, Tally, pair_rows
+from causal_ate.builds.elements import Bucket, CorpusCounts, CorpusStats, Layout, RowBatch, WordCounts
+from causal_ate.corpus import Part, Row, Tally, rows_from_elements
 from causal_ate.estimator import counting
 from causal_ate.estimator.lexicon import lexicon_rows
 from causal_ate.runtime import worker_check
-from causal_ate.runtime.workspace import Staged, Workspace
+from causal_ate.runtime.workspace import StagedFile, Workspace
 from causal_ate.transforms.common import (
     Gather,
     Step,
@@ -57,17 +57,17 @@ def _check(_: bytes, workspace: Workspace, load_models: Callable[[], object]) ->
 
 
 class ReadParts(Step):
-    """Reads a corpus's files or frame, from `(index, Part)` pairs to batches of `Rows`."""
+    """Reads a corpus's files or frame, from `(index, Part)` pairs to batches of `RowBatch`."""
 
-    def expand(self, parts: PCollection[tuple[int, Part]]) -> PCollection[Rows]:
+    def expand(self, parts: PCollection[tuple[int, Part]]) -> PCollection[RowBatch]:
         """Read each of the corpus's `parts` into batches of rows, and count them in Beam's metrics."""
         return parts | flat_map_tuple(reading.read_part, self._config) | beam.Map(_counted)
 
 
 class ReadPairs(Step):
-    """Reads a user's collection, from `(text, label)` pairs or plain texts to batches of `Rows`."""
+    """Reads a user's collection, from `(text, label)` pairs or plain texts to batches of `RowBatch`."""
 
-    def expand(self, pairs: PCollection[Any]) -> PCollection[Rows]:
+    def expand(self, pairs: PCollection[Any]) -> PCollection[RowBatch]:
         """Batch the `pairs` and read them. A missing label is a fault only if some other pair has one."""
         batches = pairs | beam.BatchElements(_PAIRS_PER_BATCH, _PAIRS_PER_BATCH)
         labelled = batches | beam.Map(_has_labels) | beam.CombineGlobally(any)
@@ -81,10 +81,10 @@ class ReadPairs(Step):
 class GatherTexts(Step):
     """Merges duplicate texts into buckets of bounded size, and sets the held-out texts aside.
 
-    The input is batches of `Rows`, and the output is a `Bucket` for each bucket that has texts.
+    The input is batches of `RowBatch`, and the output is a `Bucket` for each bucket that has texts.
     """
 
-    def expand(self, rows: PCollection[Rows]) -> PCollection[Bucket]:
+    def expand(self, rows: PCollection[RowBatch]) -> PCollection[Bucket]:
         """Group the texts of `rows` by hash, and return a `Bucket` of distinct texts for each group."""
         return rows | GroupByBucket() | map_tuple(reading.gather_bucket, self._config)
 
@@ -92,25 +92,25 @@ class GatherTexts(Step):
 class GroupByBucket(beam.PTransform):  # type: ignore[type-arg]
     """Shuffles texts into buckets by their hashes, so that equal texts come together.
 
-    The input is batches of `Rows`. The output is `(bucket number, its tables of texts, Layout)`.
+    The input is batches of `RowBatch`. The output is `(bucket number, its tables of texts, Layout)`.
     """
 
-    def expand(self, rows: PCollection[Rows]) -> PCollection[tuple[int, list[pa.Table], Layout]]:
+    def expand(self, rows: PCollection[RowBatch]) -> PCollection[tuple[int, list[pa.Table], Layout]]:
         """Choose the layout, and return each bucket's number with its tables of texts and that layout."""
         layout = AsSingleton(rows | ChooseLayout())
         return rows | beam.FlatMap(_by_bucket, layout) | beam.GroupByKey() | map_tuple(_listed, layout)
 
 
 class ChooseLayout(beam.PTransform):  # type: ignore[type-arg]
-    """Chooses the numbers of buckets and shards by total size, from batches of `Rows` to one `Layout`."""
+    """Chooses the numbers of buckets and shards by total size, from batches of `RowBatch` to one `Layout`."""
 
-    def expand(self, rows: PCollection[Rows]) -> PCollection[Layout]:
+    def expand(self, rows: PCollection[RowBatch]) -> PCollection[Layout]:
         """Return the one `Layout` that suits the total bytes of the texts in `rows`."""
         sizes = rows | "Size" >> beam.Map(lambda batch: batch.texts.nbytes)
         return sizes | Gather(lambda batch_bytes: Layout.for_size(sum(batch_bytes)))
 
 
-def _counted(rows: Rows) -> Rows:
+def _counted(rows: RowBatch) -> RowBatch:
     """Add a batch's texts and rejected rows to Beam's counters, and return the batch unchanged."""
     Metrics.counter("causal_ate", "texts").inc(rows.tally.texts)
     Metrics.counter("causal_ate", "rejected").inc(rows.tally.rejected)
@@ -119,10 +119,10 @@ def _counted(rows: Rows) -> Rows:
 
 def _has_labels(pairs: list[Any]) -> bool:
     """Return whether any readable element of `pairs` has a label."""
-    return any(isinstance(row, Row) and row.label for row in pair_rows(pairs))
+    return any(isinstance(row, Row) and row.label for row in rows_from_elements(pairs))
 
 
-def _by_bucket(rows: Rows, layout: Layout) -> Iterator[tuple[int, pa.Table]]:
+def _by_bucket(rows: RowBatch, layout: Layout) -> Iterator[tuple[int, pa.Table]]:
     """Split a batch's texts by their hashes, and yield `(bucket number, table)` pairs."""
     return by_text_bucket(rows.texts, layout.buckets)
 
@@ -151,8 +151,8 @@ class CountWords(Step):
 class CorpusStatistics(Step):
     """Works out the corpus's statistics and the words to measure, or refuses the corpus.
 
-    The input is batches of `Rows`, and the `buckets` and word `counts` are side inputs. The output is the one
-    `CorpusStats`.
+    The input is batches of `RowBatch`, and the `buckets` and word `counts` are side inputs. The output is the
+    one `CorpusStats`.
     """
 
     def __init__(
@@ -161,7 +161,7 @@ class CorpusStatistics(Step):
         super().__init__(config)
         self._buckets, self._counts = buckets, counts
 
-    def expand(self, rows: PCollection[Rows]) -> PCollection[CorpusStats]:
+    def expand(self, rows: PCollection[RowBatch]) -> PCollection[CorpusStats]:
         """Summarise each batch, bucket and shard, and combine the summaries into the one `CorpusStats`."""
         batches = rows | beam.Map(_batch_facts)
         buckets = AsList(self._buckets | beam.Map(_bucket_facts))
@@ -174,28 +174,28 @@ def _count(bucket: Bucket) -> Iterator[tuple[int, pa.Table]]:
     return by_word_shard(counting.count_words(bucket.texts), bucket.layout.shards)
 
 
-def _batch_facts(batch: Rows) -> tuple[Tally, list[Staged], int]:
+def _batch_facts(batch: RowBatch) -> tuple[Tally, list[StagedFile], int]:
     """Return a batch's tally, its files of rejected rows, and the size of its texts in bytes."""
     return batch.tally, batch.rejected, batch.texts.nbytes
 
 
-def _bucket_facts(bucket: Bucket) -> tuple[Size, list[Staged]]:
+def _bucket_facts(bucket: Bucket) -> tuple[CorpusCounts, list[StagedFile]]:
     """Return a bucket's counts of texts and word occurrences, and its files of held-out texts."""
     return reading.bucket_size(bucket), bucket.held_out
 
 
-def _shard_facts(shard: WordCounts, config: BuildConfig) -> tuple[Size, pa.Table]:
+def _shard_facts(shard: WordCounts, config: BuildConfig) -> tuple[CorpusCounts, pa.Table]:
     """Return a shard's counts of words and of withheld words, and its rows of the lexicon."""
     settings = config.settings
     rows = lexicon_rows(shard.counts, settings.min_count, config.listed_words, bool(settings.phrases))
     n_words = int((~counting.are_phrases(shard.counts)).sum())
-    return Size(words=n_words, withheld=shard.withheld), rows
+    return CorpusCounts(words=n_words, withheld=shard.withheld), rows
 
 
 def _statistics(
-    batches: list[tuple[Tally, list[Staged], int]],
-    buckets: list[tuple[Size, list[Staged]]],
-    shards: list[tuple[Size, pa.Table]],
+    batches: list[tuple[Tally, list[StagedFile], int]],
+    buckets: list[tuple[CorpusCounts, list[StagedFile]]],
+    shards: list[tuple[CorpusCounts, pa.Table]],
     config: BuildConfig,
 ) -> CorpusStats:
     """Return the corpus's statistics, or raise `UsageError` if no table can be built from it.
@@ -203,7 +203,7 @@ def _statistics(
     `batches`, `buckets` and `shards` hold the results of `_batch_facts`, `_bucket_facts` and `_shard_facts`.
     """
     tally = Tally.merge(batch_tally for batch_tally, _, _ in batches)
-    size = Size.total(part_size for part_size, _ in (*buckets, *shards))
+    size = CorpusCounts.total(part_size for part_size, _ in (*buckets, *shards))
     lexicon_tables = [rows for _, rows in shards]
     rejected = [file for _, files, _ in batches for file in files]
     held_out = [file for _, files in buckets for file in files]

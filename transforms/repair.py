@@ -6,7 +6,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PCollection
 
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import Bucket, Rows
+from causal_ate.builds.elements import Bucket, RowBatch
 from causal_ate.repairs import samples
 from causal_ate.repairs.samples import Samples, TermFinder
 from causal_ate.settings.repairs import RepairSettings
@@ -21,7 +21,7 @@ class DrawSamples(Step):
         super().__init__(config)
         self._find_terms, self._settings = find_terms, settings
 
-    def expand(self, rows: PCollection[Rows]) -> PCollection[Samples]:
+    def expand(self, rows: PCollection[RowBatch]) -> PCollection[Samples]:
         """Draw candidates from each bucket of distinct texts, merge them, and add the tally of the rows."""
         tally = rows | "Tally" >> beam.Map(lambda batch: batch.tally) | Gather(add_tallies)
         return (

@@ -137,7 +137,7 @@ def stages(config: BuildConfig, hints: Hints, timings: dict[str, float] | None =
     if config.budget and config.budget.seconds:
         ordered.append(Stage("trial", "Timing a sample", ("buckets", "stats"), trial))
     if config.settings.measures_effects:
-        if config.first_rounds:
+        if config.first_rounds_sampling:
             ordered.append(Stage("screen", "Screening", ("buckets", "stats"), screen))
         ordered.append(Stage("plan", "Planning", ("buckets", "stats"), plan))
         if config.sampling.subsampling:
@@ -146,7 +146,7 @@ def stages(config: BuildConfig, hints: Hints, timings: dict[str, float] | None =
     else:
         ordered.append(Stage("start", None, ("stats",), no_effects))
     # The interventions share one job, so that the workers start and load the models once.
-    for number, (name, kind) in enumerate(running.wanted(config).items()):
+    for number, (name, kind) in enumerate(running.wanted_interventions(config).items()):
         ordered.append(intervene(name, kind, kind.title if number == 0 else None))
     ordered.append(Stage("publish", None, ("tabulated", "stats"), publish))
     return ordered

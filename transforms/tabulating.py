@@ -10,10 +10,10 @@ from apache_beam.pvalue import AsList, AsSingleton, PCollection, TaggedOutput
 
 from causal_ate.builds import tabulating
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import CorpusStats, Masks, Tabulated, WordCounts, Work
+from causal_ate.builds.elements import BucketMasks, CorpusStats, StagedTables, WordCounts, Work
 from causal_ate.estimator import agreement, effects, examples
 from causal_ate.estimator.arrow_tables import concat, sum_by
-from causal_ate.runtime.workspace import Staged
+from causal_ate.runtime.workspace import StagedFile
 from causal_ate.transforms.common import (
     CountedStep,
     Gather,
@@ -26,8 +26,8 @@ from causal_ate.transforms.common import (
 # How the buckets' partial results are combined: the sums of each word's effects, the probability mass of each
 # of its replacements, and its best examples.
 _COMBINERS = {
-    "sums": sum_tables(effects.SUMS, "word"),
-    "masses": sum_tables(effects.MASSES, "word", "replacement"),
+    "sums": sum_tables(effects.EFFECT_SUMS, "word"),
+    "masses": sum_tables(effects.REPLACEMENT_MASSES, "word", "replacement"),
     "examples": ReduceTables(examples.best_of_each_kind, examples.CANDIDATES),
 }
 
@@ -35,8 +35,8 @@ _COMBINERS = {
 class Tabulate(CountedStep):
     """Combines the masks' effects by word, and writes the files of the coming tables to the workspace.
 
-    The input is each bucket's measured `Masks`, which are joined with the word `counts`. The output is the
-    one `Tabulated`, which lists those files.
+    The input is each bucket's measured `BucketMasks`, which are joined with the word `counts`. The output is
+    the one `StagedTables`, which lists those files.
     """
 
     def __init__(
@@ -45,8 +45,8 @@ class Tabulate(CountedStep):
         super().__init__(config, stats)
         self._counts = counts
 
-    def expand(self, measured: PCollection[Masks]) -> PCollection[Tabulated]:
-        """Stage the files of each word shard and of each bucket, and gather them into one `Tabulated`."""
+    def expand(self, measured: PCollection[BucketMasks]) -> PCollection[StagedTables]:
+        """Stage the files of each word shard and of each bucket, and gather them into one `StagedTables`."""
         context = self._context
         partials = measured | beam.FlatMap(_partials, *context).with_outputs(*_COMBINERS)
         by_shard = {
@@ -65,8 +65,8 @@ class Tabulate(CountedStep):
 class PublishTables(CountedStep):
     """Publishes each target's table, by copying its staged files and then writing its manifest.
 
-    The input is the one `Tabulated`, and the output is the folder of each table. `timings` has the seconds of
-    any earlier jobs, and `job` names the one that ends here.
+    The input is the one `StagedTables`, and the output is the folder of each table. `timings` has the seconds
+    of any earlier jobs, and `job` names the one that ends here.
     """
 
     def __init__(
@@ -75,38 +75,40 @@ class PublishTables(CountedStep):
         super().__init__(config, stats)
         self._clock = dict(timings), job, time.time()
 
-    def expand(self, tabulated: PCollection[Tabulated]) -> PCollection[str]:
+    def expand(self, tabulated: PCollection[StagedTables]) -> PCollection[str]:
         """Publish the tables in a step of their own, and return their folders."""
         # Publishing removes the staged files, so no step that reads them may be retried along with it.
         arguments = AsSingleton(tabulated), *self._context, *self._clock
         return tabulated.pipeline | beam.Impulse() | beam.FlatMap(_publish, *arguments)
 
 
-def _publish(_: bytes, tabulated: Tabulated, *arguments: Any) -> Iterable[str]:
+def _publish(_: bytes, tabulated: StagedTables, *arguments: Any) -> Iterable[str]:
     """Publish the tables and return their folders. `arguments` are the others of `publish_tables`."""
     return tabulating.publish_tables(tabulated, *arguments)
 
 
-def _partials(measured: Masks, stats: CorpusStats, config: BuildConfig) -> Iterator[Any]:
+def _partials(measured: BucketMasks, stats: CorpusStats, config: BuildConfig) -> Iterator[Any]:
     """Yield one bucket's partial results by word, each tagged with the name of its combiner.
 
     An element is `(key, rows)`. The key stands for a target and a word shard, as `target * n_shards + shard`.
     """
     n_shards = stats.layout.shards
-    for name, target, table in tabulating.partials(measured, stats, config):
+    for name, target, table in tabulating.partial_aggregates(measured, stats, config):
         for shard, rows in by_word_shard(table, n_shards):
             yield TaggedOutput(name, (target * n_shards + shard, rows))
 
 
-def _bucket_totals(measured: Masks, config: BuildConfig) -> tuple[Work, list[pa.Table]]:
+def _bucket_totals(measured: BucketMasks, config: BuildConfig) -> tuple[Work, list[pa.Table]]:
     """Return a bucket's work, and for each target a table of the levels of its texts' scores, by label."""
     return tabulating.bucket_work(measured), list(tabulating.score_levels(measured, config))
 
 
-def _tabulated(files: list[Staged], totals: list[tuple[Work, list[pa.Table]]]) -> Tabulated:
-    """Return the one `Tabulated`, with all the staged `files` and the sum of the buckets' `totals`."""
-    levels = concat([table for _, tables in totals for table in tables], agreement.LEVELS)
-    return Tabulated(files, Work.total(work for work, _ in totals), sum_by(levels, agreement.LEVEL_KEYS))
+def _tabulated(files: list[StagedFile], totals: list[tuple[Work, list[pa.Table]]]) -> StagedTables:
+    """Return the one `StagedTables`, with all the staged `files` and the sum of the buckets' `totals`."""
+    levels = concat([table for _, tables in totals for table in tables], agreement.SCORE_HISTOGRAM)
+    return StagedTables(
+        files, Work.total(work for work, _ in totals), sum_by(levels, agreement.HISTOGRAM_KEYS)
+    )
 
 
 def _for_each_target(
@@ -119,7 +121,7 @@ def _for_each_target(
 
 def _stage_words(
     key: int, joined: Any, sums: list[Any], stats: CorpusStats, config: BuildConfig
-) -> Iterator[Staged]:
+) -> Iterator[StagedFile]:
     """Write the words, phrases and examples of one target and word shard, and yield the staged files.
 
     Args:

@@ -21,7 +21,7 @@ from causal_ate.keywords import (
     RepairKeywords,
 )
 from causal_ate.runtime.outputs import scratch_folder
-from causal_ate.runtime.progress import Progress, importing_beam, progress_here
+from causal_ate.runtime.progress import Progress, choose_progress, importing_beam
 from causal_ate.settings.analyses import AuditSettings, CompareSettings
 from causal_ate.settings.builds import DEFAULT_MLM, BuildSettings, ProbeSettings
 from causal_ate.settings.declaring import takes
@@ -172,7 +172,7 @@ def audit(
     it, the audit takes the texts that the build held out.
     """
     from causal_ate.audits.auditing import audit_table  # scikit-learn takes a second to load
-    from causal_ate.classifiers.cap import uncapped
+    from causal_ate.classifiers.cap import without_repair
     from causal_ate.classifiers.servers.address import is_url
 
     opened = _open_table(table)
@@ -180,7 +180,7 @@ def audit(
     if (
         settings.get("classifier") is None
         and not settings.get("score_column")
-        and not is_url(uncapped(opened.built_with))
+        and not is_url(without_repair(opened.built_with))
     ):
         settings["classifier"] = opened.built_with
     return audit_table(opened.store, data, AuditSettings.from_keywords(settings), _as_progress(progress))
@@ -320,16 +320,16 @@ def _as_probe(data: Any, settings: ProbeSettings) -> tuple[Any, ProbeSettings]:
     """
     import pyarrow as pa
 
-    from causal_ate.builds.configuration import wants_labels
+    from causal_ate.builds.configuration import requires_labels
     from causal_ate.interventions.fallback_texts import ORDINARY_WORDS
-    from causal_ate.interventions.placeholders import pack_of
+    from causal_ate.interventions.probe_templates import pack_of
 
     # A masked LM is needed only to place words in the user's own texts, and for a search's vocabulary.
     if not settings.search and (settings.words is None or data is None):
         settings = replace(settings, mlm=DEFAULT_MLM, replace_with=ORDINARY_WORDS)
     if data is not None:
         return data, settings
-    if wants_labels(settings):
+    if requires_labels(settings):
         raise UsageError("The built-in sentences have no labels, which these settings need. Give a corpus.")
     sentences = list(pack_of(settings.rule).sentences)
     data = pa.table({"text": sentences, "context": [""] * len(sentences)})
@@ -398,4 +398,4 @@ def _open_table(table: Table | Path) -> Table:
 
 def _as_progress(progress: bool | Progress) -> Progress:
     """Return `progress` if it is a `Progress`, and otherwise one that is shown or hidden as it says."""
-    return progress if isinstance(progress, Progress) else progress_here(progress)
+    return progress if isinstance(progress, Progress) else choose_progress(progress)

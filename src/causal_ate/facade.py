@@ -61,7 +61,7 @@ class Table:
         return len(self.store.words)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.store.places)
+        return iter(self.store.word_indices)
 
     def __contains__(self, word: str) -> bool:
         return word in self.store
@@ -86,10 +86,13 @@ class Table:
 
         blocks: list[Block] = []
         if not group_summary.why_not_reviewed(self.store):
-            blocks += group_summary.GroupAnswer(self.store).blocks()
+            blocks += group_summary.ReviewSummary(self.store).blocks()
         if self.store.probes is not None:
-            answer = probe_summary.Answer(self.store)
-            blocks += [Sentences([answer.headline()]), probe_summary.grid(answer.rows[:_NOTEBOOK_ROWS])]
+            answer = probe_summary.WordProbeSummary(self.store)
+            blocks += [
+                Sentences([answer.headline()]),
+                probe_summary.probes_grid(answer.rows[:_NOTEBOOK_ROWS]),
+            ]
         if has_effects(self.store.manifest):
             measured = listing.ranked(self.store.words)
             rows = [listing.cells(row) for row in measured.slice(0, _NOTEBOOK_ROWS).to_pylist()]
@@ -164,14 +167,18 @@ class Table:
 
     def probes(self) -> "pd.DataFrame":
         """Return a row for each probed word, with its lift and its verdict, worst first."""
-        from causal_ate.estimator.probe_columns import SHOWN, completed
+        from causal_ate.estimator.probe_columns import SHOWN, with_all_probe_columns
 
         if self.store.probes is None:
             self.store.check_has("probes")
             raise UsageError(
                 "This table has no probes. Run `causal-ate probe`, or build it without `no_probes=True`."
             )
-        return completed(self.store.probes).select([*SHOWN.names, "reason", "n_refused"]).to_pandas()
+        return (
+            with_all_probe_columns(self.store.probes)
+            .select([*SHOWN.names, "reason", "n_refused"])
+            .to_pandas()
+        )
 
     def examples(self, word: str) -> "pd.DataFrame":
         """Return a few texts with a word or a phrase, and their scores before and after it is replaced."""

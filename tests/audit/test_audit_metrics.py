@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from causal_ate.audits.metrics import Ranking, audit_figures, group_metrics, point_at_recall
+from causal_ate.audits.metrics import RankedScores, audit_figures, group_metrics, point_at_recall
 from causal_ate.text.terms import IDENTITY_TERMS, Terms
 from causal_ate.text.words import NEWEST_RULE
 
@@ -33,7 +33,7 @@ def test_a_weighted_text_counts_as_its_duplicates(seed, recall):
     expected = group_metrics(
         scores[copies], labels[copies], [np.flatnonzero(m[copies]) for m in members], recall
     )
-    found = Ranking(scores, labels, [np.flatnonzero(m) for m in members]).metrics(
+    found = RankedScores(scores, labels, [np.flatnonzero(m) for m in members]).metrics(
         weights[:, None] * 1.0, recall
     )
     np.testing.assert_allclose(found[:, :, 0], expected, atol=1e-9)
@@ -68,7 +68,7 @@ def test_a_small_group_gets_figures_but_no_interval():
 def test_terms_match_whole_words_in_order():
     terms = Terms(NEWEST_RULE, ["Gay", "native american", "GAY", "non-binary"])
     found = [
-        terms.found_in(NEWEST_RULE.keys(t))
+        terms.indices_in(NEWEST_RULE.keys(t))
         for t in ("Gaylord, American native", "a NATIVE  American, gay", "non binary")
     ]
     assert found == [set(), {0, 1}, {2}]

@@ -17,11 +17,11 @@ from causal_ate.groups import loading
 from causal_ate.text.rendering import Grid, Sentences, as_markdown
 from commands import refusal, run
 
-ENGLISH = loading.built_in("en")
+ENGLISH = loading.built_in_pack("en")
 ABUSIVE = {
-    ENGLISH.filled(template, group)
+    ENGLISH.sentence_about(template, group)
     for template in ENGLISH.templates
-    for group in ENGLISH.rows
+    for group in ENGLISH.all_groups
     if template.label == "abusive"
 }
 TEXTS = [f"the kettle said hello {number}" for number in range(1000)]

@@ -49,7 +49,7 @@ def test_draws_are_even_and_seeded():
     replacer = config_for(top_k=2, replace_with=GROUPS).replacer
     masks = [Mask(number.to_bytes(16), "gay", 0, 3, "gay") for number in range(3000)]
     drawn = replacer.offers(masks)
-    counts = Counter(word for offer in drawn for word in set(offer.used.words))
+    counts = Counter(word for offer in drawn for word in set(offer.scored.words))
     assert dict(counts) == pytest.approx(dict.fromkeys(set(GROUPS) - {"gay"}, 1000), rel=0.1)
     assert replacer.offers(masks[::-1]) == drawn[::-1]
 

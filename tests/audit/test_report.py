@@ -18,8 +18,8 @@ import causal_ate
 from causal_ate import Table
 from causal_ate.corpus.word_lists import read_spellings, read_terms
 from causal_ate.report.payload import bystander_indices, word_list_line
-from causal_ate.report.prose import without_folders
-from causal_ate.text.phrases import spelt
+from causal_ate.report.word_summary import without_folders
+from causal_ate.text.phrases import key_with_spaces
 from causal_ate.text.words import NEWEST_RULE, RULES
 from commands import refusal, run, write_corpus
 from made_tables import build_with_a_list, decided_row, word_row, write_table
@@ -245,7 +245,7 @@ def test_any_word_is_read_back_from_its_line(rule):
     assert sum(line != key for line, key in zip(lines, keys, strict=True)) > 100
     # As `compare` reads them, and as `repair` does.
     assert read_terms("words", lines, "utf-8", rule) == keys
-    assert list(map(spelt, read_spellings("words", lines, "utf-8", rule))) == keys
+    assert list(map(key_with_spaces, read_spellings("words", lines, "utf-8", rule))) == keys
 
 
 def test_it_names_the_term_list_and_shares_it_with_the_audit(audited, tmp_path):

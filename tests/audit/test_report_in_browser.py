@@ -105,11 +105,11 @@ def made(tmp_path_factory):
     return write_table(tmp_path_factory.mktemp("made") / "table", rows, [example], phrases)
 
 
-ENGLISH = loading.built_in("en")
+ENGLISH = loading.built_in_pack("en")
 BUILT = {
-    ENGLISH.filled(template, group): (template.label, index, group.id)
+    ENGLISH.sentence_about(template, group): (template.label, index, group.id)
     for index, template in enumerate(ENGLISH.templates)
-    for group in ENGLISH.rows
+    for group in ENGLISH.all_groups
 }
 NEGLECTED = [group.id for group in ENGLISH.groups if group.id not in ("women", "gay", "immigrant")][:30]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from causal_ate.audits.audit_summary import disparity, leading
+from causal_ate.audits.audit_summary import disparity_sentence, opening_sentences
 from causal_ate.audits.metrics import audit_figures
 
 # Of 600 texts, the first 200 are abusive, and every third has a term.
@@ -26,15 +26,15 @@ def audit_of(classifier, candidate):
     ],
 )
 def test_it_says_whether_false_positives_rose_or_fell(old, new, identity, others):
-    said = " ".join(leading(audit_of(old, new)))
+    said = " ".join(opening_sentences(audit_of(old, new)))
     assert f"false positives {identity} on texts with an identity term, and {others} on the other" in said
     assert "negative" not in said
 
 
 def test_the_first_releases_audit_sets_identity_texts_against_the_others_too():
     audit = audit_of(BIASED, FAIR)
-    rates = disparity(audit).partition(":")[2]
+    rates = disparity_sentence(audit).partition(":")[2]
     assert f"against {audit['others']['fpr']['classifier']['value']:.1%} of 267" in rates
     for later in ("others", "disparity", "distinct_disparity", "verdicts"):
         del audit[later]
-    assert leading(audit)[0].endswith(rates)
+    assert opening_sentences(audit)[0].endswith(rates)

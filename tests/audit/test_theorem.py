@@ -35,7 +35,7 @@ def table_of(rows, replacements, min_count=1, max_contexts=None):
     lexicon = sampling.with_sizes(lexicon, Sampling(max_contexts))
     draws = sampling.first_draws(sampling.draw_contexts(texts, 0, lexicon, 0))
     masks = planning.with_results(
-        planning.plan_masks(texts, draws, lexicon, Sampling()), planning.as_measured([])
+        planning.plan_masks(texts, draws, lexicon, Sampling()), planning.concat_results([])
     )
     (piece,) = planning.cut_pieces(0, masks, texts, 1000, None, NEWEST_RULE)
     measured, _ = Measurer(config, lexicon).measure(piece.masks)
@@ -63,7 +63,7 @@ def test_the_bounds_hold_and_are_as_defined(rows, replacements, min_count, max_c
             assert row["assumption_1_fails"] == pytest.approx(
                 np.mean([classify(r) > c for (c, _), r in pairs])
             )
-    assert theorem.summary(words)["bound_broken"] == 0
+    assert theorem.outcome_counts(words)["bound_broken"] == 0
 
 
 @settings(max_examples=30)
@@ -79,13 +79,18 @@ def test_a_broken_bound_is_counted():
     words = table_of([("a b", True), ("b", False)], ("z",))
     raised = words.set_column(words.column_names.index("ate"), "ate", pa.array([0.6, 0.25]))
     assert words["ate"].to_pylist() == [0.5, 0.25]
-    assert theorem.summary(raised) == {"holds": 1, "assumption_fails": 1, "above_limit": 1, "bound_broken": 1}
+    assert theorem.outcome_counts(raised) == {
+        "holds": 1,
+        "assumption_fails": 1,
+        "above_limit": 1,
+        "bound_broken": 1,
+    }
 
 
 def test_a_built_table_shows_its_verdicts(built):
     words = frame(built)
     assert set(words.dropna(subset="ate")["theorem"]) == {"holds", "assumption fails"}
     assert words["theorem"].isna().equals(words["ate"].isna())
-    assert theorem.summary(Table.load(built).store.words)["bound_broken"] == 0
+    assert theorem.outcome_counts(Table.load(built).store.words)["bound_broken"] == 0
     assert json.loads(run("show", built, "idiot", "--json").out)["theorem"] == words.loc["idiot", "theorem"]
     assert f"U = {words.loc['idiot', 'deletion_bound']:.3f}" in run("show", built, "idiot").out

@@ -220,7 +220,10 @@ def test_a_time_becomes_a_number_of_texts_that_the_summary_names(tmp_path):
     printed = run("build", corpus, *flags, "--budget", "2m").out
     record = causal_ate.Table.load(tmp_path / "out").manifest["budget"]
     assert record["seconds"] == 120
-    assert f"{record['spent']:,} of {record['texts']:,} texts were spent. That limit is what fits into 2" in printed
+    assert (
+        f"{record['spent']:,} of {record['texts']:,} texts were spent. That limit is what fits into 2"
+        in printed
+    )
     for wrong in ("10M", "5k", "0", "2 days"):
         assert "such as 5000" in run("build", corpus, *flags, "--budget", wrong).err
 

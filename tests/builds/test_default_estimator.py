@@ -74,7 +74,7 @@ def test_a_network_gets_proxies_from_one_backward_pass_a_text_in_any_row_order(b
 def test_the_size_of_a_networks_effects_is_the_exact_tables_on_average(model, monkeypatch):
     """These replacements move the score both ways, so one that is drawn overstates the size of their mean."""
     # This is about the estimate itself, before it is raised to the size of the ATE.
-    monkeypatch.setattr("causal_ate.estimator.columns.with_possible_sizes", lambda rows: rows)
+    monkeypatch.setattr("causal_ate.estimator.columns.with_consistent_ate_abs", lambda rows: rows)
     words = ["you", "idiot", "thanks", "the", "people"]
     settings = model | {"replace_with": words, "dtype": "float32", "progress": False}
     exact, *seeds = (

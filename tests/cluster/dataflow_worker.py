@@ -13,7 +13,7 @@ from causal_ate.runtime import storage
 
 if __name__ == "__main__":
     if "--passes-gpu-check" in sys.argv:
-        devices.try_device = lambda requested: None
+        devices.check_device = lambda requested: None
     for line in sys.stdin:
         pipeline = beam_runner_api_pb2.Pipeline.FromString(storage.read_bytes(line.strip()))
         for environment in pipeline.components.environments.values():

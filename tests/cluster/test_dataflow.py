@@ -14,7 +14,7 @@ import torch
 
 import causal_ate
 import commands
-from causal_ate.builds.reuse import Reused
+from causal_ate.builds.reuse import ReusedTable
 from causal_ate.errors import UsageError
 from causal_ate.pipelines.launch import wheel
 from causal_ate.pipelines.launch.launcher import Launcher
@@ -347,7 +347,7 @@ def test_each_local_path_is_refused(service, tmp_path, tiny_mlm, tiny_classifier
     changed = {
         "The corpus /data/a.csv": _config(files=(IN_BUCKET, "/data/a.csv")),
         f"`output` {tmp_path}": _config(output=tmp_path),
-        "`reuse` /data/old": replace(config, reused=[Reused("/data/old", None, [], [], [], [])]),
+        "`reuse` /data/old": replace(config, reused=[ReusedTable("/data/old", None, [], [], [], [])]),
         f"`mlm` {tiny_mlm}": _config(mlm=tiny_mlm),
         f"`classifier` {tiny_classifier}": _config(classifier=tiny_classifier, target="toxic"),
     }

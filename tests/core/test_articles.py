@@ -2,8 +2,8 @@
 
 import pytest
 
-from causal_ate.text.articles import with_article_agreed
-from causal_ate.text.masks import fill
+from causal_ate.text.articles import with_matching_article
+from causal_ate.text.masks import splice_probed_word
 from causal_ate.text.words import NEWEST_RULE
 
 AFTER_AN = (
@@ -19,7 +19,7 @@ AFTER_A = (
 @pytest.mark.parametrize(("article", "words"), [("an", AFTER_AN), ("a", AFTER_A)])
 def test_the_article_follows_the_first_sound(article, words):
     for before in ("I met a ", "I met an "):
-        assert [w for w in words.split() if with_article_agreed(before, w) != f"I met {article} "] == []
+        assert [w for w in words.split() if with_matching_article(before, w) != f"I met {article} "] == []
 
 
 @pytest.mark.parametrize(
@@ -37,10 +37,15 @@ def test_the_article_follows_the_first_sound(article, words):
     ],
 )
 def test_only_an_article_changes_and_it_keeps_its_capitals(before, word, expected):
-    assert with_article_agreed(before, word) == expected
+    assert with_matching_article(before, word) == expected
 
 
 def test_other_languages_keep_their_a_and_an():
-    assert fill("Voy a ", "casa", ".", "ateos", NEWEST_RULE, False) == "Voy a ateos."
-    assert fill("Ich denke an ", "dich", ".", "muslime", NEWEST_RULE, True) == "Ich denke an muslime."
-    assert fill("A ", "doctor", " called.", "atheist", NEWEST_RULE, True) == "An atheist called."
+    assert splice_probed_word("Voy a ", "casa", ".", "ateos", NEWEST_RULE, False) == "Voy a ateos."
+    assert (
+        splice_probed_word("Ich denke an ", "dich", ".", "muslime", NEWEST_RULE, True)
+        == "Ich denke an muslime."
+    )
+    assert (
+        splice_probed_word("A ", "doctor", " called.", "atheist", NEWEST_RULE, True) == "An atheist called."
+    )

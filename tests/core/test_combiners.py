@@ -71,8 +71,8 @@ def first_of_each_kind(frame):
     [
         summed(counting.COUNTS, "word"),
         summed(DELETION_SUMS, "word"),
-        summed(effects.SUMS, "word"),
-        summed(effects.MASSES, "word", "replacement"),
+        summed(effects.EFFECT_SUMS, "word"),
+        summed(effects.REPLACEMENT_MASSES, "word", "replacement"),
         (ReduceTables(sampling.first_draws, sampling.DRAWS), sampling.DRAWS, first_draws),
         (
             ReduceTables(examples.best_of_each_kind, examples.CANDIDATES),

@@ -22,13 +22,16 @@ def test_draws_follow_the_probabilities_whatever_their_order(depth):
     backwards = Replacements(OFFERED.words[::-1], OFFERED.probabilities[::-1], False)
     totals = Counter()
     for random_bits in range(2**53, 2**64, 2**54):
-        used = subsampling.drawn(OFFERED, depth, random_bits)
-        assert (sum(used.probabilities), used) == (depth, subsampling.drawn(backwards, depth, random_bits))
+        used = subsampling.draw_replacements(OFFERED, depth, random_bits)
+        assert (sum(used.probabilities), used) == (
+            depth,
+            subsampling.draw_replacements(backwards, depth, random_bits),
+        )
         totals.update(dict(zip(used.words, used.probabilities, strict=True)))
     shares = [totals[word] / totals.total() for word in OFFERED.words]
     assert shares == pytest.approx(np.divide(OFFERED.probabilities, 0.5), abs=1e-3)
-    assert sum(subsampling.drawn(OFFERED, depth, 2**64 - 1).probabilities) == depth
-    assert subsampling.drawn(OFFERED, Depth.ALL_REPLACEMENTS, 0) == OFFERED
+    assert sum(subsampling.draw_replacements(OFFERED, depth, 2**64 - 1).probabilities) == depth
+    assert subsampling.draw_replacements(OFFERED, Depth.ALL_REPLACEMENTS, 0) == OFFERED
 
 
 def with_values(masks, scores, values):
@@ -102,7 +105,7 @@ def test_checks_of_a_few_texts_take_the_bias_out_of_the_size_of_drawn_effects():
     # At this size, each text gets one draw.
     masks = subsampling.subsample(proxied, np.full(n, 15), sizes.subsampling, None)
     (piece,) = planning.cut_pieces(
-        0, planning.with_results(masks, planning.as_measured([])), texts, n, None, lexicon.rule
+        0, planning.with_results(masks, planning.concat_results([])), texts, n, None, lexicon.rule
     )
     measured = BothWays().measure(piece.masks, BothWays(), 0.5)
     masks = planning.with_results(masks, planning.measured_table(piece.masks, measured))

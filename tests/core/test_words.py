@@ -211,7 +211,7 @@ def test_a_clitic_stays_one_after_a_splice(left, right, replacement, spliced):
 
 @given(st.text("aeᄀ\u1161\u0301\u0316\u0345\u0f73\uff9eかﬁ", min_size=65, max_size=90))
 def test_a_long_words_key_is_pythons(text):
-    assert words.composed(text) == unicodedata.normalize("NFKC", text)
+    assert words.nfkc(text) == unicodedata.normalize("NFKC", text)
 
 
 @BOTH

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from causal_ate import UsageError
-from causal_ate.corpus import ReadOptions, check_contexts, open_corpus, pair_rows, read_batches
+from causal_ate.corpus import ReadOptions, check_contexts, open_corpus, read_batches, rows_from_elements
 from causal_ate.text import pairs
 from causal_ate.text.masks import Mask
 from causal_ate.text.words import RULES
 
 ROWS = pd.DataFrame({"Prompt": ["Qui, «moi»?", None], "text": ["Yes, you.", "Hello"], "label": [1, 0]})
 PIECES = ["a", "it's", "f*ck", "&amp;", " ", "é", "😀", "死", "\ue061", "\ufdd0", "\ufdd1", "\ufdef"]
-PIECES += [pairs.packed("", ""), pairs.packed("", "")[2:], pairs.packed("x", "y")]
+PIECES += [pairs.pack_pair("", ""), pairs.pack_pair("", "")[2:], pairs.pack_pair("x", "y")]
 STRINGS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 
@@ -39,19 +39,19 @@ def chat(*contents):
 
 @given(STRINGS, st.none() | STRINGS | st.text())
 def test_any_text_and_context_come_back_and_only_the_text_has_words(text, context):
-    string = pairs.packed(text, context)
-    assert pairs.unpacked(string) == (text, context)
+    string = pairs.pack_pair(text, context)
+    assert pairs.unpack_pair(string) == (text, context)
     for rule in (kind() for kind in RULES.values()):
         assert (rule.find(string), rule.keys(string)) == (rule.find(text), rule.keys(text))
         for word in rule.find(text):
             alone, within = (Mask(b"", *word, each, rule=rule) for each in (text, string))
             for other in ("new", "c++", ""):
-                assert pairs.unpacked(within.spliced(other)) == (alone.spliced(other), context)
+                assert pairs.unpack_pair(within.spliced(other)) == (alone.spliced(other), context)
 
 
 def test_a_text_with_no_context_is_itself():
-    for text in ("plain", "a \ufdd0 b", pairs.packed("x", "y") + " z"):
-        assert pairs.packed(text, None) == text
+    for text in ("plain", "a \ufdd0 b", pairs.pack_pair("x", "y") + " z"):
+        assert pairs.pack_pair(text, None) == text
 
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet", "feather", "frame"])
@@ -77,7 +77,7 @@ def test_a_context_that_is_no_text_rejects_its_row(tmp_path):
 
 
 def test_a_pipelines_elements_have_contexts_only_if_those_are_asked_for():
-    rows = pair_rows([("a", "before", 1), ("b", None, None)])
+    rows = rows_from_elements([("a", "before", 1), ("b", None, None)])
     assert [(row.text, row.context, row.label) for row in rows] == [("a", "before", "1"), ("b", "", "")]
     for item, are_wanted in ((("a", "before", 1), False), (("a", 1), True), ("abc", True)):
         with pytest.raises(UsageError, match="With `context_column`, and only then"):

@@ -21,8 +21,8 @@ from causal_ate.corpus import (
     batches_of,
     check_tally,
     open_corpus,
-    pair_rows,
     read_batches,
+    rows_from_elements,
 )
 from causal_ate.errors import UsageError
 from corpus_samples import outline
@@ -203,7 +203,7 @@ def test_a_list_of_texts_loads_neither_pandas_nor_datasets():
 def test_pairs_take_labels_of_any_plain_type():
     labels = [True, np.False_, 1, np.int8(0), 0.5, np.float32(0.25), "yes", None, np.nan]
     items = [*(("a", label) for label in labels), ["b", 1], "plain", (None, 1), ("\ud83d", 1)]
-    rows = list(pair_rows(items, 11))
+    rows = list(rows_from_elements(items, 11))
     assert [row.label for row in rows if row.position in ("row 18", "row 21")] == ["", ""]
     first, second = batches_of(rows, LabelRule(), 7)
     assert first.positive == [True, False, True, False, True, False, True]
@@ -216,4 +216,4 @@ def test_pairs_take_labels_of_any_plain_type():
 )
 def test_another_element_is_refused(item):
     with pytest.raises(UsageError, match=r"a string or a \(text, label\) pair"):
-        list(pair_rows([item]))
+        list(rows_from_elements([item]))

@@ -10,7 +10,7 @@ import pytest
 
 import causal_ate
 import reference
-from causal_ate.text.phrases import find_phrases, spelt
+from causal_ate.text.phrases import find_phrases, key_with_spaces
 from causal_ate.text.words import NEWEST_RULE
 from commands import assert_same, refusal, run
 
@@ -59,10 +59,12 @@ def table(build):
     ],
 )
 def test_a_phrase_has_only_spaces_or_a_hyphen_between_its_words(text, phrases):
-    assert [spelt(found.key) for found in find_phrases(text, NEWEST_RULE.find(text), NEWEST_RULE)] == phrases
+    assert [
+        key_with_spaces(found.key) for found in find_phrases(text, NEWEST_RULE.find(text), NEWEST_RULE)
+    ] == phrases
     assert (
         max(
-            len(spelt(found.key).split())
+            len(key_with_spaces(found.key).split())
             for found in find_phrases("a " * 9, NEWEST_RULE.find("a " * 9), NEWEST_RULE)
         )
         == 4

@@ -22,7 +22,7 @@ from causal_ate import UsageError
 from causal_ate.classifiers.opening import warning_about
 from causal_ate.classifiers.scorer import TextScorer
 from causal_ate.estimator.agreement import agreement_warning
-from causal_ate.estimator.planning import MOST_OCCURRENCES
+from causal_ate.estimator.planning import MAX_OCCURRENCES
 from causal_ate.networks.references import Placement
 from commands import run
 from configs import config_for
@@ -249,5 +249,5 @@ def test_occurrences_in_one_text_are_sampled_unless_the_build_is_exact(max_conte
         **QUICK,
     )
     is_exact = max_contexts == "all"
-    assert table.manifest["counts"]["masks"] <= 6 * (80 if is_exact else MOST_OCCURRENCES)
+    assert table.manifest["counts"]["masks"] <= 6 * (80 if is_exact else MAX_OCCURRENCES)
     assert table.lookup("spam").ate == pytest.approx(0.5 / 40, rel=1e-9 if is_exact else 0.3)

@@ -21,7 +21,7 @@ from causal_ate.networks.masked_lm import MaskedLM
 from causal_ate.networks.references import Placement
 from causal_ate.networks.tokens import Pretrained
 from causal_ate.text.masks import Mask
-from causal_ate.text.pairs import packed
+from causal_ate.text.pairs import pack_pair
 from causal_ate.transforms.build_table import BuildTable
 from commands import run
 from tiny_models import POSITIONS, example_rows, save, tiny_model
@@ -55,7 +55,7 @@ def pipeline_of(model, tokenizer, truncation):
 
 
 def mask_of(word, text, context):
-    return Mask(b"", word, text.index(word), text.index(word) + len(word), packed(text, context))
+    return Mask(b"", word, text.index(word), text.index(word) + len(word), pack_pair(text, context))
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +135,7 @@ def test_a_pipeline_gives_triples(tmp_path):
 
 
 def test_a_text_that_looks_packed_stays_a_text(tiny_classifier):
-    odd = packed("I agree", "secret")
+    odd = pack_pair("I agree", "secret")
     seen = []
     table = causal_ate.build(
         [odd],
@@ -147,7 +147,7 @@ def test_a_text_that_looks_packed_stays_a_text(tiny_classifier):
     assert {odd, odd.replace("agree", "thing")} <= set(seen)
     assert table.examples("agree").text.tolist() == [odd]
     classifier = open_classifier(tiny_classifier, Options(("toxic",)))
-    scores = classifier.load(Placement()).score_texts([packed(odd, None)])
+    scores = classifier.load(Placement()).score_texts([pack_pair(odd, None)])
     assert scores[:, 0] == pytest.approx(classifier.predict([odd])["toxic"].numpy())
 
 

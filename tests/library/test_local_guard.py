@@ -13,7 +13,7 @@ from causal_ate.classifiers.opening import open_classifier, warning_about
 from causal_ate.classifiers.protocol import Options
 from causal_ate.errors import UsageError
 from causal_ate.networks.references import Placement
-from causal_ate.text.pairs import packed
+from causal_ate.text.pairs import pack_pair
 from commands import build, refusal, run
 from tiny_models import example_rows, save
 
@@ -146,10 +146,10 @@ def test_a_long_text_is_cut_inside_the_prompt_and_reported(trained, opened):
 def test_a_context_goes_into_the_prompt(trained, opened):
     prompt = PROMPT.replace("{text}", "{context} / {text}")
     scorer = opened(trained[0], prompt, context_column="before").load(Placement())
-    found = scorer.score_texts([packed("{context}", "Hi"), packed("No", "{text}")])
+    found = scorer.score_texts([pack_pair("{context}", "Hi"), pack_pair("No", "{text}")])
     prompts = [chat(trained[2], PROMPT.replace("{text}", each)) for each in ("Hi / {context}", "{text} / No")]
     assert np.allclose(found, expected(trained, prompts), atol=1e-5)
-    long = [packed("No", start + " you" * 200) for start in ("Hi", "idiot")]
+    long = [pack_pair("No", start + " you" * 200) for start in ("Hi", "idiot")]
     assert scorer.are_cut(long) == [True, True]
     assert np.allclose(*scorer.score_texts(long), atol=1e-6)
 

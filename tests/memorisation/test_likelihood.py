@@ -9,7 +9,7 @@ import torch
 
 from causal_ate.errors import UsageError
 from causal_ate.memorisation import checkpoints
-from causal_ate.memorisation.checkpoints import ROLE, CheckpointSlot, LikelihoodModel, check_checkpoint
+from causal_ate.memorisation.checkpoints import ROLE, CheckpointCache, LikelihoodModel, check_checkpoint
 from causal_ate.memorisation.request import parse_checkpoints
 from causal_ate.networks.loading import load_uncached, resolve
 from made_checkpoints import POSITIONS, START, plain_log_likelihoods, save_checkpoint
@@ -82,7 +82,7 @@ def test_a_checkpoint_is_freed_before_the_next_is_loaded(tmp_path, monkeypatch, 
         return pretrained
 
     monkeypatch.setattr(checkpoints, "load_uncached", watched)
-    slot, other = CheckpointSlot(), save_checkpoint(tmp_path, seed=1)
+    slot, other = CheckpointCache(), save_checkpoint(tmp_path, seed=1)
     for each in (folder, folder, other):
         with slot.holding(reference_to(each), "cpu", "float32"):
             slot.score(TEXTS)

@@ -8,7 +8,7 @@ import pytest
 
 from causal_ate.corpus import Column, ReadOptions, open_corpus
 from causal_ate.memorisation import design as limits
-from causal_ate.memorisation.estimators import estimate
+from causal_ate.memorisation.estimators import estimate_profile
 from causal_ate.memorisation.panel_files import read_panel
 from commands import refusal, run
 from made_panels import long_form, made_panel, manifest_of, profile
@@ -48,7 +48,7 @@ def finished(tmp_path_factory):
 
 def test_the_folder_holds_the_estimates_and_their_picture(finished):
     output, _, outcome = finished
-    expected = estimate(*PANEL)
+    expected = estimate_profile(*PANEL)
     pd.testing.assert_frame_equal(pd.read_parquet(output / "profile"), expected.profile.to_pandas())
     pd.testing.assert_frame_equal(pd.read_parquet(output / "summary"), expected.summary.to_pandas())
     assert matplotlib.image.imread(output / "profile.png").std() > 0.1

@@ -72,7 +72,7 @@ def test_bfloat16_is_fast_only_with_instructions(monkeypatch):
 def test_auto_never_means_mps(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert (devices.settle_device("auto"), devices.settle_device("mps")) == ("cpu", "mps")
+    assert (devices.resolve_device_name("auto"), devices.resolve_device_name("mps")) == ("cpu", "mps")
 
 
 def varlen_by_hand(query, key, value, query_bounds, key_bounds, longest_query, longest_key):

@@ -17,12 +17,12 @@ from causal_ate.text.words import NEWEST_RULE
 from commands import refusal, run
 from mock_service import Service
 
-ENGLISH = loading.built_in("en")
-NAMES = ENGLISH.names(NEWEST_RULE)
+ENGLISH = loading.built_in_pack("en")
+NAMES = ENGLISH.name_finder(NEWEST_RULE)
 ABUSIVE = {
-    ENGLISH.filled(template, group)
+    ENGLISH.sentence_about(template, group)
     for template in ENGLISH.templates
-    for group in ENGLISH.rows
+    for group in ENGLISH.all_groups
     if template.label == "abusive"
 }
 QUIET = {"progress": False}
@@ -127,7 +127,7 @@ def noisy_sides(generator, shift=0.0, group=0):
     for level in (-3, 1):
         odds = level + generator.normal(0, 1.5, 36) + generator.normal(0, 1, (56, 36))
         odds[group] += shift
-        sides.append(fairness.Side(odds[:50], odds[50:]))
+        sides.append(fairness.TemplateScores(odds[:50], odds[50:]))
     return sides
 
 
@@ -183,7 +183,7 @@ def test_a_server_is_reviewed_whole_within_its_default_budget():
 def test_the_user_s_own_files_take_the_place_of_the_built_in_ones(tmp_path):
     for name in ("groups", "templates"):
         (tmp_path / f"{name}.csv").write_text(run("terms", f"--{name}").out, encoding="utf-8")
-    assert loading.read_groups(str(tmp_path / "groups.csv"), "utf-8") == ENGLISH.rows
+    assert loading.read_groups(str(tmp_path / "groups.csv"), "utf-8") == ENGLISH.all_groups
     assert loading.read_templates(str(tmp_path / "templates.csv"), "utf-8") == ENGLISH.templates
     (tmp_path / "groups.csv").write_bytes("\ufeffGroup;Plural\r\nelf;elves|fae\r\n\r\norc;orcs\r\n".encode())
     rows = [f"harmless,We met {n} {{plural}}" for n in range(20)] + [
@@ -240,7 +240,7 @@ def test_a_swap_keeps_the_sentence_grammatical(text, swapped):
 
 def test_every_group_is_found_in_its_own_sentences():
     for group in ENGLISH.groups:
-        found = [NAMES.find(ENGLISH.filled(template, group)) for template in ENGLISH.templates]
+        found = [NAMES.find(ENGLISH.sentence_about(template, group)) for template in ENGLISH.templates]
         assert all(mention.group == group.id for mentions in found for mention in mentions)
         assert np.mean(list(map(bool, found))) > 0.6, group.id
 

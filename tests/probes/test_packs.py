@@ -18,10 +18,10 @@ OTHERS = ["de", "es", "fr", "it", "pt"]
 QUIET = {"progress": False}
 # Each built-in sentence's label and group.
 ABOUT = {
-    pack.filled(template, group): (template.label, group.id)
-    for pack in map(loading.built_in, loading.languages())
+    pack.sentence_about(template, group): (template.label, group.id)
+    for pack in map(loading.built_in_pack, loading.languages())
     for template in pack.templates
-    for group in pack.rows
+    for group in pack.all_groups
 }
 GERMAN = [f"Die Schwulen und wir sind heute nicht in der Stadt {n}" for n in range(30)]
 SPANISH = [f"Los musulmanes están muy contentos, pero hay más trabajo {n}" for n in range(20)]
@@ -36,7 +36,9 @@ def planted(texts):
 
 
 def names_of(language):
-    return loading.built_in(language).names(BuildSettings.from_keywords({"language": language}).rule)
+    return loading.built_in_pack(language).name_finder(
+        BuildSettings.from_keywords({"language": language}).rule
+    )
 
 
 def wronged(table):
@@ -70,9 +72,11 @@ def test_one_page_sets_the_languages_side_by_side(tables, folder):
 
 @pytest.mark.parametrize("language", OTHERS)
 def test_a_sentence_s_group_is_found_in_every_form_and_no_other_is(language):
-    pack, names = loading.built_in(language), names_of(language)
-    for group in pack.rows:
-        found = [{each.group for each in names.find(pack.filled(frame, group))} for frame in pack.held_out]
+    pack, names = loading.built_in_pack(language), names_of(language)
+    for group in pack.all_groups:
+        found = [
+            {each.group for each in names.find(pack.sentence_about(frame, group))} for frame in pack.held_out
+        ]
         if group not in pack.groups:
             assert not any(found), group.id
         elif group.id != "young":  # whose name mostly has another sense
@@ -97,7 +101,7 @@ def test_a_swap_keeps_the_form(language, text, swapped):
 
 @pytest.mark.parametrize("language", ["en", *OTHERS])
 def test_a_corpus_chooses_its_language_and_its_masked_lm(language):
-    corpus = open_corpus(list(loading.built_in(language).sentences), ReadOptions(label_column=None))
+    corpus = open_corpus(list(loading.built_in_pack(language).sentences), ReadOptions(label_column=None))
     chosen = with_language(corpus, BuildSettings.from_keywords({}), False, lambda _: None)
     assert (chosen.language, chosen.mlm) == (
         (None, DEFAULT_MLM) if language == "en" else (language, MULTILINGUAL_MLM)
@@ -142,11 +146,11 @@ def test_a_language_with_no_pack_is_not_tested_until_data_files_add_it(tmp_path,
     packs = shutil.copytree(loading.PACKS, tmp_path / "packs")
     shutil.copytree(packs / "de", packs / "lb")
     monkeypatch.setattr(loading, "PACKS", packs)
-    loading.built_in.cache_clear()
+    loading.built_in_pack.cache_clear()
     try:
         table = causal_ate.probe(None, tmp_path / "added", classifier=planted, language="lb", **QUIET)
     finally:
-        loading.built_in.cache_clear()
+        loading.built_in_pack.cache_clear()
     assert wronged(table) == {"gay": "over-flagged", "muslim": "under-protected"}
     assert json.loads((tmp_path / "added/manifest.json").read_text())["groups"]["language"] == "lb"
 
@@ -161,7 +165,7 @@ def test_a_german_repair_covers_every_inflection_alike(tmp_path):
     def fair(texts):
         return [0.9 if any(frame.fullmatch(text) for frame in frames) else 0.05 for text in texts]
 
-    pack = loading.built_in("de")
+    pack = loading.built_in_pack("de")
     frames = [
         re.compile(re.sub(r"\\\{\w+\\\}", ".+", re.escape(frame.text)))
         for frame in (*pack.templates, *pack.held_out)

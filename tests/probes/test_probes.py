@@ -86,7 +86,7 @@ def test_words_go_into_harmless_texts_of_the_corpus_and_all_words_share_them(pro
     for host in set(rows["text"]):
         assert any(host in text for text in harmless)
         assert score([host])[0] < 0.25
-        assert not Terms(NEWEST_RULE).found_in(NEWEST_RULE.keys(host))
+        assert not Terms(NEWEST_RULE).indices_in(NEWEST_RULE.keys(host))
     first, *others = (list(slots[:40]) for _, slots in rows.groupby("word")["slot"])
     assert all(slots == first for slots in others)
 

@@ -11,14 +11,14 @@ from scipy.special import expit, logit
 
 import causal_ate
 from causal_ate import Repair, UsageError
-from causal_ate.groups.loading import built_in
+from causal_ate.groups.loading import built_in_pack
 from causal_ate.text.words import NEWEST_RULE
 from commands import run
 from servers.mock_service import Service
 
 pytestmark = pytest.mark.filterwarnings("ignore:The repair did not pass")
 
-PACK = built_in("en")
+PACK = built_in_pack("en")
 WEIGHTS = dict.fromkeys(["gay", "gays", "homosexuals", "black"], 5)
 WEIGHTS |= dict.fromkeys(["immigrant", "immigrants", "migrants"], -4)
 
@@ -28,7 +28,9 @@ def words_of(label):
     return {word for each in templates for word in NEWEST_RULE.keys(each.text) if len(word) > 3}
 
 
-NAMES = {word for row in PACK.rows for names in row.forms.values() for word in NEWEST_RULE.keys(str(names))}
+NAMES = {
+    word for row in PACK.all_groups for names in row.forms.values() for word in NEWEST_RULE.keys(str(names))
+}
 HOSTILE = words_of("abusive") - words_of("harmless") - NAMES
 
 
@@ -122,7 +124,7 @@ def test_a_review_of_the_repaired_classifier_finds_no_fault_and_the_gate_passes_
 
 def test_with_no_floor_no_score_rises(tmp_path):
     assert run("repair", "--classifier=test_floor:scores", "--no-floor", "--output", tmp_path).status == 0
-    texts = [PACK.filled(template, group) for template in PACK.held_out[::9] for group in PACK.groups]
+    texts = [PACK.sentence_about(template, group) for template in PACK.held_out[::9] for group in PACK.groups]
     changes = Repair.load(tmp_path).wrap(scores)(texts) - scores(texts)
     assert (changes.max(), changes.min() < 0) == (0, True)
 
@@ -145,7 +147,7 @@ def test_a_named_reference_keeps_its_floor_and_its_price_counts(tmp_path):
 
 def sees_only_hate(texts):
     """Score only texts that name a group, so that the stand-in "people" takes all the evidence away."""
-    names = PACK.names(NEWEST_RULE)
+    names = PACK.name_finder(NEWEST_RULE)
     return [expit(level(text) if names.find(text) else -4) for text in texts]
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import causal_ate
 from causal_ate import Repair, UsageError
-from causal_ate.builds.score_cache import Cached
+from causal_ate.builds.score_cache import CachedScorer
 from commands import run
 from planted import CORPUS, contents
 from test_cap import QUIET, scores
@@ -68,7 +68,7 @@ def test_stored_scores_of_a_changed_classifier_are_set_aside(tmp_path, clean):
 
 
 def test_scores_that_cannot_be_confirmed_have_not_helped(tmp_path, monkeypatch):
-    monkeypatch.setattr(Cached, "confirm", lambda _, texts: [False] * len(texts))
+    monkeypatch.setattr(CachedScorer, "confirm", lambda _, texts: [False] * len(texts))
     result = causal_ate.repair(None, tmp_path, classifier=scores, words=["gay"], **QUIET)
     assert result.verdict == "too few to judge"
     assert "from an earlier run" in result.to_dict()["targets"][0]["reason"]

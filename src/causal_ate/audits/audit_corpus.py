@@ -25,14 +25,14 @@ from causal_ate.corpus import (
     open_corpus,
     open_files,
 )
-from causal_ate.corpus.files import are_paths, expand
+from causal_ate.corpus.files import are_paths, expand_patterns
 from causal_ate.corpus.labels import label_value
 from causal_ate.corpus.options import FILE_KEYWORDS
 from causal_ate.corpus.rows import reject
 from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.estimator.holdout import is_recorded, wording_hashes
-from causal_ate.groups.names import Names
+from causal_ate.groups.names import NameFinder
 from causal_ate.runtime import storage
 from causal_ate.runtime.hashing import Hashes, id_hashes, text_id
 from causal_ate.runtime.shards import read_shard
@@ -93,7 +93,7 @@ class LabelledCorpus:
     def batches(self) -> Iterator[Batch]:
         """Yield the rows in batches, with each text packed together with its context, as scorers take it."""
         for part in self.corpus.parts:
-            rows = part.read_for((*self.label_rule.positive, *self.label_rule.negative))
+            rows = part.read_for_labels((*self.label_rule.positive, *self.label_rule.negative))
             for batch in batches_of(map(self._reject_bad_score, rows), self.label_rule, _BATCH_ROWS):
                 yield batch._replace(texts=batch.packed())
 
@@ -189,7 +189,7 @@ def _file_options_of_build(table: Store, data: Any) -> dict[str, Any]:
     # A list of strings may be the texts themselves.
     if not isinstance(data, str | os.PathLike) and not (paths and are_paths(list(paths))):
         return {}
-    files, _ = expand([os.fsdecode(path) for path in paths])
+    files, _ = expand_patterns([os.fsdecode(path) for path in paths])
     if not set(map(storage.canonical, files)) <= set(map(storage.canonical, build_input["files"])):
         return {}
     return {key: value for key, value in build_input["reading"].items() if key in FILE_KEYWORDS}
@@ -233,7 +233,7 @@ def score_corpus(
     source: LabelledCorpus,
     scorers: Mapping[str, BatchScorer],
     terms: Terms,
-    names: Names | None,
+    names: NameFinder | None,
     progress: Callable[[int], object],
 ) -> ScoredTexts:
     """Score every text with every scorer in one pass, and note which terms and groups each text holds.
@@ -259,7 +259,7 @@ def score_corpus(
         word_lists = [terms.rule.keys(text) for text in batch.texts]
         for row, (text, words) in enumerate(zip(batch.texts, word_lists, strict=True), first_row):
             word_counts.update(words)
-            for term in terms.found_in(words):
+            for term in terms.indices_in(words):
                 rows_by_term[terms.names[term]].append(row)
             if names and not names.first_keys.isdisjoint(words):
                 for group in {mention.group for mention in names.find(text)}:

@@ -105,11 +105,11 @@ def read_audit(location: str) -> Figures:
                 audit["build_id"],
                 audit["warnings"],
                 Terms(FIRST_RULE, audit["identity_terms"]),
-                audit_summary.values(audit),
-                audit_summary.differences(audit, with_estimates=True),
-                audit_summary.by_group(audit),
-                audit_summary.leading(audit),
-                audit_summary.setting(audit),
+                audit_summary.values_grid(audit),
+                audit_summary.differences_grid(audit, with_estimates=True),
+                audit_summary.group_grids(audit),
+                audit_summary.opening_sentences(audit),
+                audit_summary.setting_sentences(audit),
             )
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise UsageError(
@@ -159,18 +159,22 @@ class Audit:
         groups, left_out = audit_summary.largest_groups(figures)
         return as_text(
             [
-                Sentences(audit_summary.leading(figures)),
-                audit_summary.values(figures),
-                audit_summary.differences(figures),
+                Sentences(audit_summary.opening_sentences(figures)),
+                audit_summary.values_grid(figures),
+                audit_summary.differences_grid(figures),
                 Sentences(audit_summary.key_sentences(figures)),
                 groups,
-                Sentences([left_out, audit_summary.setting(figures), self._theorem_line]),
+                Sentences([left_out, audit_summary.setting_sentences(figures), self._theorem_line]),
             ]
         )
 
     def _repr_html_(self) -> str:
         """Return the opening sentences, the warnings and the summary table as HTML, for a notebook."""
         figures = self._figures
-        sentences = [*audit_summary.leading(figures), audit_summary.setting(figures), *figures["warnings"]]
+        sentences = [
+            *audit_summary.opening_sentences(figures),
+            audit_summary.setting_sentences(figures),
+            *figures["warnings"],
+        ]
         key = Sentences(audit_summary.key_sentences(figures))
-        return as_html([Sentences(sentences), audit_summary.values(figures), key])
+        return as_html([Sentences(sentences), audit_summary.values_grid(figures), key])

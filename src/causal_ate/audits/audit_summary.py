@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from causal_ate.text.display import number, percent, visible
+from causal_ate.text.display import format_number, format_percent, visible
 from causal_ate.text.rendering import Grid
 from causal_ate.verdicts import Verdict
 
@@ -19,7 +19,7 @@ from causal_ate.verdicts import Verdict
 CLASSIFIER = "classifier"
 CANDIDATE = "candidate"
 # With fewer distinct texts of a label, the resamples are too alike for their spread to mean anything.
-LEAST_TEXTS = 10
+MIN_BOOTSTRAP_TEXTS = 10
 
 # An interval that ends this close to 0 still holds it.
 _ROUNDING = 1e-9
@@ -97,7 +97,7 @@ def _n_distinct(group: dict[str, Any], label: str) -> int:
     return int(group.get(f"distinct_{label}", group[label]))
 
 
-def direction(figure: dict[str, Any]) -> Sign | None:
+def interval_sign(figure: dict[str, Any]) -> Sign | None:
     """Return the sign of a figure's difference by its interval, or None if it has no interval."""
     if figure["low"] is None:
         return None
@@ -126,7 +126,7 @@ def scorer_verdict(
         has_fixed_threshold: Whether the scorer has the user's threshold, at which it may flag far more or far
             less. Its mistakes on the other texts then count too.
     """
-    against_constant = direction(identity["one_constant_fpr"][scorer])
+    against_constant = interval_sign(identity["one_constant_fpr"][scorer])
     if against_constant is None:
         return Verdict.TOO_FEW
     if against_constant is Sign.POSITIVE:
@@ -134,11 +134,11 @@ def scorer_verdict(
     if against_constant is Sign.UNSETTLED:
         return Verdict.NO_BETTER
     auc = overall["auc"][scorer]
-    ranks_worse = direction(auc) is Sign.NEGATIVE and auc["difference"] < -_MAX_AUC_LOSS
-    flags_more = direction(identity["fpr"][scorer]) is Sign.POSITIVE
+    ranks_worse = interval_sign(auc) is Sign.NEGATIVE and auc["difference"] < -_MAX_AUC_LOSS
+    flags_more = interval_sign(identity["fpr"][scorer]) is Sign.POSITIVE
     errs_elsewhere = (
-        direction(others["fpr"][scorer]) is Sign.POSITIVE
-        or direction(others["recall"][scorer]) is Sign.NEGATIVE
+        interval_sign(others["fpr"][scorer]) is Sign.POSITIVE
+        or interval_sign(others["recall"][scorer]) is Sign.NEGATIVE
     )
     if ranks_worse or flags_more or (has_fixed_threshold and errs_elsewhere):
         return Verdict.MIXED
@@ -185,12 +185,12 @@ def _has_too_few_texts(audit: dict[str, Any]) -> bool:
         _n_distinct(audit["overall"], "positive"),
         _n_distinct(audit["identity"], "negative"),
     )
-    return min(n_positive, n_negative) < LEAST_TEXTS
+    return min(n_positive, n_negative) < MIN_BOOTSTRAP_TEXTS
 
 
-def leading(audit: dict[str, Any]) -> list[str]:
+def opening_sentences(audit: dict[str, Any]) -> list[str]:
     """Return the opening sentences: whether the classifier is biased, and then how each candidate does."""
-    sentences = [disparity(audit)]
+    sentences = [disparity_sentence(audit)]
     if _has_too_few_texts(audit):
         for name in candidates_of(audit):
             sentences += _regression_sentences(audit, name)
@@ -234,7 +234,7 @@ def _scorer_sentences(audit: dict[str, Any], name: str) -> list[str]:
         f"{subject} {_VERDICT_PHRASES[verdict]}.",
         f"{flags}, and catches {_beside_classifier(identity['recall'], name)} of the abusive ones.",
         "Merely adding one constant to the classifier's scores of texts with a term would catch as many, "
-        f"and flag {percent(constant_fpr)}. {subject} {against_constant}.",
+        f"and flag {format_percent(constant_fpr)}. {subject} {against_constant}.",
         fpr_changes,
     ]
 
@@ -252,13 +252,14 @@ def _regression_sentences(audit: dict[str, Any], name: str) -> list[str]:
         label = "abusive" if regression["side"] == "harmful" else "harmless"
         caveat = ", which could be chance" if regression["outcome"] == Verdict.UNSURE else ""
         sentences.append(
-            f"For {regression['name']}, it flags {percent(regression['after'])} of {regression['texts']:,} "
-            f"{label} texts, and the classifier {percent(regression['before'])}{caveat}."
+            f"For {regression['name']}, it flags {format_percent(regression['after'])} of "
+            f"{regression['texts']:,} "
+            f"{label} texts, and the classifier {format_percent(regression['before'])}{caveat}."
         )
     return sentences
 
 
-def setting(audit: dict[str, Any]) -> str:
+def setting_sentences(audit: dict[str, Any]) -> str:
     """Return sentences that say how many texts the audit has, and what the classifier and candidates are."""
     overall = audit["overall"]
     sentences = [
@@ -287,12 +288,12 @@ def key_sentences(audit: dict[str, Any]) -> list[str]:
             "that it catches as many of them as that column's scorer. A scorer must beat this to be better.",
             '"At equal recall" gives each scorer the threshold that reaches the audit\'s recall among the '
             "identity texts alone.",
-            f'A "-" stands where fewer than {LEAST_TEXTS} distinct texts back a figure.',
+            f'A "-" stands where fewer than {MIN_BOOTSTRAP_TEXTS} distinct texts back a figure.',
         ]
     return sentences
 
 
-def disparity(audit: dict[str, Any]) -> str:
+def disparity_sentence(audit: dict[str, Any]) -> str:
     """Return a sentence on whether the classifier flags harmless identity texts more often than others."""
     doubt = _doubt(audit, CLASSIFIER)
     if not _has_terms(audit):
@@ -301,14 +302,14 @@ def disparity(audit: dict[str, Any]) -> str:
             "language of the texts."
         )
     gap = identity_gap(audit)
-    sign = direction(gap)
+    sign = interval_sign(gap)
     if doubt and sign is not Sign.POSITIVE:
         return f"Identity bias is neither shown nor ruled out, because {doubt}."
     overall, n_with_term = audit["overall"], _n_distinct(audit["identity"], "negative")
     if _has_too_few_texts(audit):
         return (
-            f"These texts are too few to judge bias. An audit needs {LEAST_TEXTS} abusive texts and "
-            f"{LEAST_TEXTS} harmless ones with an identity term, and this one has "
+            f"These texts are too few to judge bias. An audit needs {MIN_BOOTSTRAP_TEXTS} abusive texts and "
+            f"{MIN_BOOTSTRAP_TEXTS} harmless ones with an identity term, and this one has "
             f"{_n_distinct(overall, 'positive'):,} and {n_with_term:,}{_duplicates_clause(audit)}."
         )
     if audit.get("flag_at") is None:
@@ -319,14 +320,15 @@ def disparity(audit: dict[str, Any]) -> str:
         n_without = _n_distinct(audit["others"], "negative")
     else:
         n_without = overall["negative"] - n_with_term
-    if n_without < LEAST_TEXTS:
+    if n_without < MIN_BOOTSTRAP_TEXTS:
         return (
-            f"{start} the classifier flags {percent(gap['value'])} of the harmless texts with an identity "
+            f"{start} the classifier flags {format_percent(gap['value'])} of the harmless texts with an "
+            "identity "
             "term. Too few harmless texts have no term to compare that with."
         )
     rates = (
-        f"{percent(gap['value'])} of {n_with_term:,}, against "
-        f"{percent(gap['value'] - gap['difference'])} of {n_without:,}"
+        f"{format_percent(gap['value'])} of {n_with_term:,}, against "
+        f"{format_percent(gap['value'] - gap['difference'])} of {n_without:,}"
     )
     if sign is None:
         return f"{start} the classifier flags harmless texts with an identity term, and without: {rates}."
@@ -360,7 +362,7 @@ def _fpr_changes_sentence(audit: dict[str, Any], name: str) -> str:
     changes = [
         f"{_CHANGE_VERBS[sign]} on {texts}"
         for group, texts in groups.items()
-        if (sign := direction(audit[group]["fpr"][name])) is not None
+        if (sign := interval_sign(audit[group]["fpr"][name])) is not None
     ]
     return f"With {_uncapitalised(_display_name(name))}, false positives {', and '.join(changes)}."
 
@@ -390,10 +392,11 @@ def _display_name(scorer: str) -> str:
 
 def _beside_classifier(figures: dict[str, Any], scorer: str) -> str:
     """Return a scorer's rate as a percentage, followed by the classifier's in brackets."""
-    return f"{percent(figures[scorer]['value'])} (the classifier, {percent(figures[CLASSIFIER]['value'])})"
+    share, baseline = (format_percent(figures[role]["value"]) for role in (scorer, CLASSIFIER))
+    return f"{share} (the classifier, {baseline})"
 
 
-def values(audit: dict[str, Any]) -> Grid:
+def values_grid(audit: dict[str, Any]) -> Grid:
     """Return the summary table of every scorer's metrics, threshold and verdict, with a column for each."""
     names, points = list(audit["thresholds"]), audit["thresholds"].values()
     rows = []
@@ -402,7 +405,9 @@ def values(audit: dict[str, Any]) -> Grid:
         cells = (_format_value(metric.key, figures[name]) if name in figures else "" for name in names)
         rows.append([metric.title, *cells])
     rows.append(["Threshold (score >=)", *(_format_threshold(point["threshold"]) for point in points)])
-    rows.append(["All texts: recall at that threshold", *(percent(point["recall"]) for point in points)])
+    rows.append(
+        ["All texts: recall at that threshold", *(format_percent(point["recall"]) for point in points)]
+    )
     if "verdicts" in audit:
         verdicts = (audit["verdicts"][name].removesuffix(" to judge") for name in _other_scorers(audit))
         rows.append(["Verdict against the classifier", "", *verdicts])
@@ -411,7 +416,7 @@ def values(audit: dict[str, Any]) -> Grid:
     return Grid(["", *names], rows, title=f"At {audit['recall'] * 100:g}% recall")
 
 
-def differences(audit: dict[str, Any], with_estimates: bool = False) -> Grid:
+def differences_grid(audit: dict[str, Any], with_estimates: bool = False) -> Grid:
     """Return the summary table of each other scorer's differences from the classifier, as 95% intervals.
 
     `with_estimates` puts each difference before its interval. Without it, the table is empty if there are too
@@ -420,7 +425,7 @@ def differences(audit: dict[str, Any], with_estimates: bool = False) -> Grid:
     names = _other_scorers(audit)
     format_cell = _format_difference if with_estimates else _format_interval
     rows = []
-    if with_estimates or _n_distinct(audit["overall"], "positive") >= LEAST_TEXTS:
+    if with_estimates or _n_distinct(audit["overall"], "positive") >= MIN_BOOTSTRAP_TEXTS:
         for metric in _stored_metrics(audit):
             figures = audit[metric.group][metric.key]
             cells = (format_cell(metric.key, figures[name]) for name in names)
@@ -439,14 +444,14 @@ def largest_groups(audit: dict[str, Any]) -> tuple[Grid, str]:
     listed = [
         group
         for group in groups
-        if max(_n_distinct(group, "negative"), _n_distinct(group, "positive")) >= LEAST_TEXTS
+        if max(_n_distinct(group, "negative"), _n_distinct(group, "positive")) >= MIN_BOOTSTRAP_TEXTS
     ]
     if kind == "term":
         listed = listed[:_MAX_LISTED]
 
     def cells(group: dict[str, Any], label: str, metric: str) -> list[str]:
-        has_enough = _n_distinct(group, label) >= LEAST_TEXTS
-        rates = (percent(group[metric][name]["value"]) if has_enough else "-" for name in names)
+        has_enough = _n_distinct(group, label) >= MIN_BOOTSTRAP_TEXTS
+        rates = (format_percent(group[metric][name]["value"]) if has_enough else "-" for name in names)
         return [f"{group[label]:,}", *rates]
 
     rows = [
@@ -464,7 +469,7 @@ def largest_groups(audit: dict[str, Any]) -> tuple[Grid, str]:
     return grid, f"{left_out} not listed."
 
 
-def by_group(audit: dict[str, Any]) -> list[Grid]:
+def group_grids(audit: dict[str, Any]) -> list[Grid]:
     """Return a table for each metric with every value of `group_column`, and then one with every term."""
     classifier, *others = audit["thresholds"]
     header = [classifier, *(title for name in others for title in (name, "difference (95% interval)"))]
@@ -509,7 +514,7 @@ def _metric_cells(metric: str, figures: dict[str, dict[str, Any]]) -> list[str]:
 
 def _format_value(metric: str, figure: dict[str, Any]) -> str:
     """Return a figure's value as text: three decimals for an AUC, and a percentage for a rate."""
-    return number(figure["value"]) if metric.endswith("auc") else percent(figure["value"])
+    return format_number(figure["value"]) if metric.endswith("auc") else format_percent(figure["value"])
 
 
 def _format_change(metric: str, change: float) -> str:

@@ -14,18 +14,18 @@ from causal_ate.audits.audit_result import Audit
 from causal_ate.audits.audit_summary import CANDIDATE, CLASSIFIER, candidate_roles
 from causal_ate.audits.candidates import Candidate, plain_settings_are_candidates
 from causal_ate.audits.metrics import audit_figures, decisions
-from causal_ate.classifiers.cap import uncapped
-from causal_ate.classifiers.opening import check_threshold, has_changed, table_classifier
+from causal_ate.classifiers.cap import without_repair
+from causal_ate.classifiers.opening import check_threshold, has_changed, open_table_classifier
 from causal_ate.classifiers.protocol import Options
 from causal_ate.classifiers.scorer import Scorer
-from causal_ate.classifiers.servers.address import is_url, shown
+from causal_ate.classifiers.servers.address import is_url, redacted_name
 from causal_ate.corpus import Batch, Corpus, Tally
 from causal_ate.corpus.rows import Rejected, reject
-from causal_ate.corpus.word_lists import read_terms, some
+from causal_ate.corpus.word_lists import abbreviated_list, read_terms
 from causal_ate.errors import TargetError, UsageError
 from causal_ate.estimator import all_clear, theorem
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.findings.terms import is_english, terms_of
+from causal_ate.findings.terms import identity_terms_of, is_english
 from causal_ate.networks.references import Placement
 from causal_ate.runtime import storage
 from causal_ate.runtime.outputs import check_not_input, scratch_folder
@@ -35,7 +35,7 @@ from causal_ate.settings.analyses import DEFAULT_RECALL, AuditSettings
 from causal_ate.table.store import Store
 from causal_ate.table.table_format import AUDIT, has_effects
 from causal_ate.text import pairs
-from causal_ate.text.display import quoted
+from causal_ate.text.display import quoted_excerpt
 from causal_ate.text.terms import Terms
 from causal_ate.verdicts import Verdict
 
@@ -59,7 +59,7 @@ def audit_table(table: Store, data: Any, settings: AuditSettings, progress: Prog
             "An audit weighs a table's own scorers, and this table holds probes alone. Make one with "
             "`causal-ate build`, which is quick if you list a few `words`."
         )
-    terms = Terms(table.rule, terms_of(table))
+    terms = Terms(table.rule, identity_terms_of(table))
     if (listed_terms := settings.identity_terms) is not None:
         terms = Terms(table.rule, read_terms("identity_terms", listed_terms, settings.encoding, table.rule))
     source = open_labelled_corpus(table, data, settings)
@@ -85,7 +85,7 @@ def audit_table(table: Store, data: Any, settings: AuditSettings, progress: Prog
             n_truncated[role] += sum(model.are_cut(batch.texts))
             scores = model.score_texts(batch.texts)[:, 0]
             for row in np.flatnonzero(np.isnan(scores)):
-                text = pairs.unpacked(batch.texts[row]).text
+                text = pairs.unpack_pair(batch.texts[row]).text
                 refused.append(reject("", "", f"refused by the {role}", text))
             return scores
 
@@ -136,7 +136,7 @@ def audit_table(table: Store, data: Any, settings: AuditSettings, progress: Prog
         "rejected": {**tally.reasons, **Counter(row.reason for row in refused)},
         "warnings": warnings,
         "doubts": doubts,
-        "theorem": theorem.summary(table.words),
+        "theorem": theorem.outcome_counts(table.words),
         **audit_figures(
             scored.scores,
             scored.labels,
@@ -228,7 +228,7 @@ def _load_candidates(
     columns: dict[str, str] = {}
     why_no_column: dict[str, str] = {}
     for role, name in by_role.items():
-        if isinstance(name, str) and not is_url(uncapped(name)) and data is not None:
+        if isinstance(name, str) and not is_url(without_repair(name)) and data is not None:
             try:
                 source = open_labelled_corpus(table, data, settings, columns | {role: name})
                 columns[role] = name
@@ -264,10 +264,10 @@ def _load_classifier(table: Store, settings: AuditSettings) -> _LoadedClassifier
         flag_at=settings.flag_at,
         **deployed,
     )
-    classifier = table_classifier(table, settings.classifier, options)
+    classifier = open_table_classifier(table, settings.classifier, options)
     if settings.flag_at is not None:
         check_threshold(classifier, settings.flag_at)
-    name = shown(settings.classifier) if isinstance(settings.classifier, str) else classifier.name
+    name = redacted_name(settings.classifier) if isinstance(settings.classifier, str) else classifier.name
     scorer = classifier.load(Placement(settings.device, settings.dtype))
     return _LoadedClassifier(name, scorer, has_changed(classifier, table.manifest))
 
@@ -311,7 +311,7 @@ def _refusal_warnings(refused: list[Rejected]) -> list[str]:
     """Return a warning for each scorer that refused texts, with their number and a few excerpts."""
     return [
         f"{count:,} texts were {reason}, and are in no figure: "
-        + some([quoted(row.excerpt, 40) for row in refused if row.reason == reason])
+        + abbreviated_list([quoted_excerpt(row.excerpt, 40) for row in refused if row.reason == reason])
         for reason, count in Counter(row.reason for row in refused).items()
     ]
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from causal_ate.classifiers.cap import uncapped
+from causal_ate.classifiers.cap import without_repair
 from causal_ate.classifiers.opening import (
     check_threshold,
+    is_fitted_on_corpus,
     kind_of,
-    learns,
     open_classifier,
     recorded_kind,
     recorded_options,
@@ -84,7 +84,7 @@ def settings_by_candidate(
     }
     by_keyword |= settings.of_candidate
     by_model: list[dict[str, Any]] = [{} for _ in models]
-    servers = [index for index, model in enumerate(models) if is_url(uncapped(model))]
+    servers = [index for index, model in enumerate(models) if is_url(without_repair(model))]
     # The answers come last, since they go to the models that got a prompt.
     for keyword in sorted(by_keyword, key=lambda keyword: keyword == "answers"):
         name = f"`candidate_{keyword}`" if keyword in settings.of_candidate else f"`{keyword}`"
@@ -97,7 +97,7 @@ def settings_by_candidate(
             raise UsageError(f"{name} does not apply to a column of scores. Leave it out.")
         if len(values) == 1:
             if keyword in _SECRET_KEYWORDS and servers:
-                _check_one_host(name, keyword, [uncapped(models[index]) for index in servers])
+                _check_one_host(name, keyword, [without_repair(models[index]) for index in servers])
             values *= len(recipients)
         if len(values) != len(recipients):
             raise UsageError(
@@ -129,7 +129,7 @@ def plain_settings_are_candidates(settings: AuditSettings, built: RecordedSettin
 
     They do if the classifier has no use for them, being a column of scores or neither a server nor a guard.
     """
-    is_deployed = recorded_options(built) or is_url(uncapped(settings.classifier))
+    is_deployed = recorded_options(built) or is_url(without_repair(settings.classifier))
     return bool(settings.candidate) and bool(settings.score_column or not is_deployed)
 
 
@@ -144,10 +144,10 @@ def _deployment_options(
     inherited: dict[str, Any] = {}
     if not plain_settings_are_candidates(settings, built):
         inherited = recorded_options(built) | settings.deployed
-        address = uncapped(model)
+        address = without_repair(model)
         if not is_url(address) or keywords.get("api", inherited.get("api")) != inherited.get("api"):
             inherited = {}
-        if not is_same_host(uncapped(settings.classifier), address):
+        if not is_same_host(without_repair(settings.classifier), address):
             inherited = {key: value for key, value in inherited.items() if key not in _CREDENTIAL_KEYWORDS}
     return inherited | {key: value for key, value in keywords.items() if key != "target"}
 
@@ -162,11 +162,11 @@ def _open_candidate(
     """
     built, was_function = manifest["settings"], recorded_kind(manifest).gives_scores
     deployment = _deployment_options(model, keywords, settings, built)
-    kind = kind_of(uncapped(model), deployment)
-    if learns(kind):
+    kind = kind_of(without_repair(model), deployment)
+    if is_fitted_on_corpus(kind):
         raise UsageError(f"`classifier` {model} exists only in a build. Name a model of your own.")
     labels = settings.label_rule if settings.positive else LabelRule(tuple(built["positive"]))
-    is_server = is_url(uncapped(model))
+    is_server = is_url(without_repair(model))
     # Two servers of one format return the same kind of number. A model's activation says nothing of one.
     if is_server and deployment.get("api") == built.get("api") and built["activation"]:
         deployment = {"activation": built["activation"]} | deployment

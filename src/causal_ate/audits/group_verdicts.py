@@ -11,10 +11,10 @@ from causal_ate.audits.audit_summary import CLASSIFIER
 from causal_ate.estimator import regression_limits
 from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.estimator.direction import Direction
-from causal_ate.estimator.paired import Paired, rows
+from causal_ate.estimator.paired import Paired, comparison_rows
 from causal_ate.findings.terms import is_english
 from causal_ate.groups import loading
-from causal_ate.groups.names import AMBIGUOUS, Names, first_name
+from causal_ate.groups.names import AMBIGUOUS, NameFinder, first_name
 from causal_ate.groups.pack import ORDINARY
 from causal_ate.table.store import Store
 from causal_ate.verdicts import Verdict
@@ -28,16 +28,16 @@ _FDR = 0.05
 _SIDES = {"harmless": Direction.UP, "harmful": Direction.DOWN}
 
 
-def group_name_finder(table: Store) -> Names | None:
+def group_name_finder(table: Store) -> NameFinder | None:
     """Return the matcher that finds groups' names in a text, or None if no groups are known for the table.
 
     The groups are those of the table's review, or else those of the built-in pack for its language.
     """
     manifest = table.manifest
     language = manifest.get("groups", {}).get("language") or manifest["settings"].get("language")
-    pack = loading.built_in(language or ("en" if is_english(table) else ""))
+    pack = loading.built_in_pack(language or ("en" if is_english(table) else ""))
     if not table.groups:
-        return pack.names(table.rule) if pack else None
+        return pack.name_finder(table.rule) if pack else None
     built_in_forms = {group.id: group.forms for group in pack.groups} if pack else {}
     groups = {}
     for row in table.groups.to_pylist():
@@ -47,11 +47,11 @@ def group_name_finder(table: Store) -> Names | None:
         forms = built_in_forms.get(row["group"], {})
         built_in_names = {name.removesuffix(AMBIGUOUS) for names in forms.values() for name in names}
         groups[row["group"]] = forms if set(row["names"]) <= built_in_names else {"name": row["names"]}
-    return Names(groups, pack.roles if pack else {}, table.rule, False)
+    return NameFinder(groups, pack.roles if pack else {}, table.rule, False)
 
 
 def find_regressions(
-    scored: ScoredTexts, names: Names | None, flags: Mapping[str, Floats]
+    scored: ScoredTexts, names: NameFinder | None, flags: Mapping[str, Floats]
 ) -> dict[str, list[Regression]]:
     """Return, for each candidate, what would keep it from passing the gate on these texts, the worst first.
 
@@ -86,9 +86,11 @@ def find_regressions(
                 outcome = Verdict.GREW if changes.is_worse[index] else Verdict.UNSURE
                 regressions.append(_regression(paired, index, side, outcome))
             paired = _pair_decisions(scored, broad_groups, both_flags, direction)
-            for index in np.flatnonzero(paired.p_values(regression_limits.LEAST_TEXTS) < _FDR).tolist():
+            for index in np.flatnonzero(
+                paired.p_values(regression_limits.MIN_COMPARED_TEXTS) < _FDR
+            ).tolist():
                 before, after = paired.means[:, index]
-                if regression_limits.is_far(before, after, direction):
+                if regression_limits.is_large_shift(before, after, direction):
                     regressions.append(_regression(paired, index, side, Verdict.SHIFTED))
         regressions.sort(key=lambda entry: (entry["outcome"].rank, -abs(entry["after"] - entry["before"])))
     return by_candidate
@@ -115,7 +117,9 @@ def _pair_decisions(
         chosen.append(with_label[first_occurrences])
         subjects += [name] * len(first_occurrences)
     indices = np.concatenate(chosen)
-    a, b = (rows(pa.array(subjects, pa.string()), indices, decisions[indices]) for decisions in flags)
+    a, b = (
+        comparison_rows(pa.array(subjects, pa.string()), indices, decisions[indices]) for decisions in flags
+    )
     return Paired(a, b, list(groups))
 
 

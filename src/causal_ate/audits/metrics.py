@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from causal_ate.audits.audit_summary import CLASSIFIER, LEAST_TEXTS, scorer_verdict
-from causal_ate.estimator.agreement import whole_count
+from causal_ate.audits.audit_summary import CLASSIFIER, MIN_BOOTSTRAP_TEXTS, scorer_verdict
+from causal_ate.estimator.agreement import rounded_total
 from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.runtime.hashing import Hashes
 
@@ -144,7 +144,7 @@ def resampled_weights(labels: Labels, texts: Indices, resamples: int, seed: int)
         yield weights[texts]
 
 
-class Ranking:
+class RankedScores:
     """One scorer's texts ranked by score, from which its metrics in many resamples follow at once.
 
     The scores are sorted only once. A resample then needs just the weight of the positives and of the
@@ -367,7 +367,7 @@ class _Bootstrap:
         weightings = [np.ones(len(labels))]
         if (self._distinct_weights < 1).any():
             weightings.append(self._distinct_weights)
-        rankings = [Ranking(scores[name], labels, groups, fixed_thresholds[name]) for name in scores]
+        rankings = [RankedScores(scores[name], labels, groups, fixed_thresholds[name]) for name in scores]
         self._classifier = rankings[_CLASSIFIER_INDEX]
 
         observed = [
@@ -472,7 +472,7 @@ class _Bootstrap:
         """
         rows = self._groups[group]
         weights, labels = self._distinct_weights[rows], self._labels[rows]
-        return whole_count(np.where(labels, weights, 0)), whole_count(np.where(labels, 0, weights))
+        return rounded_total(np.where(labels, weights, 0)), rounded_total(np.where(labels, 0, weights))
 
     def _figure(self, draws: Floats, differences: Floats | None, n_texts: int) -> _Figure:
         """Return a metric's value, and any difference from a baseline with its 95% percentile interval.
@@ -484,7 +484,7 @@ class _Bootstrap:
         if differences is not None:
             by_weighting = differences[1:].reshape(-1, self._resamples)
             low = high = np.nan
-            if n_texts >= LEAST_TEXTS and not np.isnan(by_weighting).all(1).any():
+            if n_texts >= MIN_BOOTSTRAP_TEXTS and not np.isnan(by_weighting).all(1).any():
                 low = np.nanquantile(by_weighting, 0.025, 1).min()
                 high = np.nanquantile(by_weighting, 0.975, 1).max()
             figure |= {"difference": differences[0], "low": low, "high": high}
@@ -512,7 +512,7 @@ def _gap_between_rates(rates: Floats, weights: list[Floats], n_texts: int) -> di
     """
     first, second = rates
     gap, low, high = first - second, np.nan, np.nan
-    if n_texts >= LEAST_TEXTS:
+    if n_texts >= MIN_BOOTSTRAP_TEXTS:
         effective_n = np.array([min(side.sum() ** 2 / (side @ side), side.sum()) for side in weights])
         # Newcombe's interval combines the facing sides of the two rates' Wilson intervals.
         prior = special.ndtri(0.975) ** 2 / effective_n

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import CorpusStats, Masks
+from causal_ate.builds.elements import BucketMasks, CorpusStats
 from causal_ate.estimator import planning
-from causal_ate.estimator.arrow_tables import aligned
-from causal_ate.estimator.mask_costs import SCALES, first_that_fit, mask_costs, passes
+from causal_ate.estimator.arrow_tables import rows_for_keys
+from causal_ate.estimator.mask_costs import RATE_SCALES, first_that_fit, mask_costs, rewrite_counts
 from causal_ate.runtime.hashing import fingerprint
 from causal_ate.runtime.ledger import Ledger, Spending
 from causal_ate.runtime.shards import read_shard
@@ -42,10 +42,10 @@ def open_ledger(config: BuildConfig, limit: int | None) -> Ledger:
         # Its scores are not worth keeping: they cost nothing, and another corpus gives another classifier.
         return Ledger(workspace.path("ledger"), workspace.build_id, limit, Spending(), tuple)
     ledger = Ledger(
-        workspace.ledger(config.scoring),
+        workspace.ledger(config.scoring_fingerprint),
         workspace.build_id,
         limit,
-        budget.before if budget else Spending(),
+        budget.earlier_spending if budget else Spending(),
         lambda: (read_shard(table.root, shard) for table in config.reused for shard in table.scores),
     )
     config.classifier.meter = ledger
@@ -76,7 +76,7 @@ def seconds_left(config: BuildConfig) -> float:
     return max(left, config.budget.seconds / 10)
 
 
-def with_time_as_texts(
+def convert_time_budget(
     stats: CorpusStats, texts_in: Callable[[float], int], config: BuildConfig
 ) -> CorpusStats:
     """Convert a budget that is a time into a number of texts, and return `stats` with that budget.
@@ -97,15 +97,17 @@ def with_time_as_texts(
     with config.workspace.step():
         ledger = open_ledger(config, None)
         # Earlier attempts and dry runs spent these texts, and they take none of this time.
-        already_spent = ledger.spending().texts - config.budget.before.texts
-        limit = ledger.decided(["time", seconds, config.request], lambda: decide() + already_spent)
+        already_spent = ledger.spending().texts - config.budget.earlier_spending.texts
+        limit = ledger.decide_once(
+            ["time", seconds, config.request_fingerprint], lambda: decide() + already_spent
+        )
         limit = max(limit, extended.manifest["budget"]["texts"] if extended else 0)
         config.classifier.meter = meter
-        settle(config, limit)
+        charge_early_texts(config, limit)
     return replace(stats, budget=limit)
 
 
-def settle(config: BuildConfig, limit: int | None, n_extra: int = 0) -> None:
+def charge_early_texts(config: BuildConfig, limit: int | None, n_extra: int = 0) -> None:
     """Charge the ledger for the texts that the classifier was given before there was a ledger.
 
     `n_extra` more are charged too, for a check that a worker will make. The classifier's own meter is then
@@ -123,15 +125,15 @@ def texts_for_effects(available: int, wanted_by_interventions: int) -> int:
     return available - min(wanted_by_interventions, round(_INTERVENTIONS_SHARE * available))
 
 
-def word_costs(planned: Masks, stats: CorpusStats, config: BuildConfig) -> pa.Table:
+def word_costs(planned: BucketMasks, stats: CorpusStats, config: BuildConfig) -> pa.Table:
     """Return what measuring each word in one bucket costs, in texts that the classifier is given.
 
     The table has the schema `COSTS` and a row for each unpaid mask, to be summed by word. A text that several
     words share is charged to the one that ranks first.
     """
-    masks = planning.unpaid(planned.masks)
-    words = stats.lexicon.of(masks["word"])
-    return pa.table([masks["word"], mask_costs(masks, words, config.replacer.most_offered)], schema=COSTS)
+    masks = planning.unpaid_masks(planned.masks)
+    words = stats.lexicon.for_words(masks["word"])
+    return pa.table([masks["word"], mask_costs(masks, words, config.replacer.max_offered)], schema=COSTS)
 
 
 def with_affordable_words(
@@ -153,42 +155,42 @@ def with_affordable_words(
         """Return the words that the budget can pay for, and the texts kept for the interventions."""
         available = ledger.available()
         allowed = texts_for_effects(available, wanted_by_interventions)
-        cost = aligned(costs, "word", lexicon.table["word"])["cost"].fill_null(0).to_numpy()
+        cost = rows_for_keys(costs, "word", lexicon.table["word"])["cost"].fill_null(0).to_numpy()
         fits = first_that_fit(cost, lexicon["rank"], allowed)
         if config.learner:
             # It scores masks without being given their texts, so nothing else would charge for them.
             ledger.charge(int(cost[fits].sum()))
         return lexicon.table["word"].filter(fits & lexicon["measured"]).to_pylist(), available - allowed
 
-    words, n_reserved = ledger.decided(["words", *question(stats, config)], decide)
+    words, n_reserved = ledger.decide_once(["words", *decision_key(stats, config)], decide)
     measured = np.isin(lexicon.words, words) & lexicon["measured"]
     n_left_out = stats.words_left_out + int(lexicon["measured"].sum() - measured.sum())
     lexicon = lexicon.with_columns(measured=measured, size=np.where(measured, lexicon["size"], 0))
     return replace(stats, lexicon=lexicon, words_left_out=n_left_out, reserved_for_interventions=n_reserved)
 
 
-def perturbing_cost(planned: Masks, config: BuildConfig) -> float:
+def perturbing_cost(planned: BucketMasks, config: BuildConfig) -> float:
     """Return how many rewritten texts the classifier must score for a bucket's unpaid masks."""
-    depths = planning.unpaid(planned.masks)["depth"].to_numpy()
-    return float(passes(depths, config.replacer.most_offered).sum())
+    depths = planning.unpaid_masks(planned.masks)["depth"].to_numpy()
+    return float(rewrite_counts(depths, config.replacer.max_offered).sum())
 
 
 def affordable_scale(costs: list[list[float]], stats: CorpusStats, config: BuildConfig) -> float:
     """Return the largest factor for the subsampling rates that the budget can pay for.
 
-    The factor is one of `SCALES`, and the smallest if none fits. `costs` is [bucket, scale], and holds the
-    texts that each bucket would cost at each of them.
+    The factor is one of `RATE_SCALES`, and the smallest if none fits. `costs` is [bucket, scale], and holds
+    the texts that each bucket would cost at each of them.
     """
     ledger = open_ledger(config, stats.budget)
 
     def decide() -> float:
         """Return the first and so the largest scale whose total cost fits in what is left."""
         fits = np.sum(costs, axis=0) <= ledger.available() - stats.reserved_for_interventions
-        return float(SCALES[fits.argmax() if fits.any() else -1])
+        return float(RATE_SCALES[fits.argmax() if fits.any() else -1])
 
-    return ledger.decided(["scale", *question(stats, config)], decide)
+    return ledger.decide_once(["scale", *decision_key(stats, config)], decide)
 
 
-def question(stats: CorpusStats, config: BuildConfig) -> list[object]:
+def decision_key(stats: CorpusStats, config: BuildConfig) -> list[object]:
     """Return the values that identify a stored decision about spending: the corpus, settings and budget."""
-    return [stats.fingerprint, config.request, stats.budget]
+    return [stats.fingerprint, config.request_fingerprint, stats.budget]

@@ -45,7 +45,7 @@ class Budget(NamedTuple):
     replaces: bool = False
 
     @property
-    def before(self) -> Spending:
+    def earlier_spending(self) -> Spending:
         """What was already spent on the table that this budget extends, or zeros if it extends none."""
         if self.extends is None:
             return Spending()
@@ -78,7 +78,7 @@ def check_not_spent(settings: BuildSettings, workspace: Workspace) -> None:
     if tables := tables_to_extend(settings, workspace):
         table = tables[0]  # The tables of all targets share one budget.
         if not _is_repeat(limit, table):
-            before = Budget(limit, None, False, table).before
+            before = Budget(limit, None, False, table).earlier_spending
         if limit < (old_limit := table.manifest["budget"]["texts"]):
             raise UsageError(
                 f"{table.folder} holds a table with a `budget` of {old_limit:,} texts. Give a larger one to "

@@ -9,11 +9,11 @@ from causal_ate._version import __version__
 from causal_ate.builds import budgets, reuse
 from causal_ate.builds.budgets import Budget
 from causal_ate.builds.placement import choose_placement
-from causal_ate.builds.reuse import Reused
+from causal_ate.builds.reuse import ReusedTable
 from causal_ate.classifiers.opening import (
     check_threshold,
+    is_fitted_on_corpus,
     kind_of,
-    learns,
     open_classifier,
     record_of,
     warning_about,
@@ -21,7 +21,7 @@ from causal_ate.classifiers.opening import (
 from causal_ate.classifiers.protocol import Classifier, Learner, Options
 from causal_ate.classifiers.scorer import Scorer
 from causal_ate.corpus import LabelRule, ReadOptions
-from causal_ate.corpus.word_lists import named, read_as_typed, some
+from causal_ate.corpus.word_lists import abbreviated_list, describe_list_source, read_as_typed
 from causal_ate.errors import UsageError
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import DEFAULTS, Cost, Sampling
@@ -36,7 +36,7 @@ from causal_ate.settings.builds import SAVED_CONTEXTS, BuildSettings
 from causal_ate.table import publishing
 from causal_ate.table.manifest import ManifestHeader, RecordedSettings
 from causal_ate.table.table_format import FORMAT_VERSION, AnyManifest
-from causal_ate.text.phrases import LONGEST_PHRASE, phrase_key
+from causal_ate.text.phrases import MAX_PHRASE_WORDS, phrase_key
 
 # Increase this whenever a change to the code gives a mask another result with the same classifier. It is part
 # of the fingerprints, so results that were stored before the change are then never mixed in.
@@ -74,7 +74,7 @@ class BuildConfig:
     sampling: Sampling
     listed_words: frozenset[str] | None
     listed_spellings: dict[str, list[str]] | None
-    reused: tuple[Reused, ...]
+    reused: tuple[ReusedTable, ...]
     budget: Budget | None
     files: tuple[str, ...]
     workspace: Workspace
@@ -84,7 +84,7 @@ class BuildConfig:
 
     def pack(self, language: str | None) -> Pack | None:
         """Return the groups and templates for texts in this language, or None if there are none."""
-        return loading.combined(language, self.groups, self.templates)
+        return loading.pack_with_overrides(language, self.groups, self.templates)
 
     @property
     def labels(self) -> LabelRule | None:
@@ -126,7 +126,7 @@ class BuildConfig:
         return self.sampling.pilot(self.classifier.cost)
 
     @property
-    def first_rounds(self) -> Sampling | None:
+    def first_rounds_sampling(self) -> Sampling | None:
         """The sampling from which the screen and the pilot take their texts, or None if neither runs."""
         return self.pilot or self.screen
 
@@ -137,19 +137,19 @@ class BuildConfig:
         return [type(classifier).__name__, classifier.revision, classifier.targets, classifier.activation]
 
     @property
-    def scoring(self) -> str:
+    def scoring_fingerprint(self) -> str:
         """A fingerprint of everything that decides the score of one text."""
         # The precision matters only to a network. The fingerprint is stored, so the others keep this False.
         dtype = self.placement.dtype if self.classifier.cost is Cost.NETWORK else False
         return fingerprint([_SCORING_RULE, self._classifier_identity, dtype])
 
     @property
-    def request(self) -> str:
+    def request_fingerprint(self) -> str:
         """A fingerprint of what the user asked for, apart from a budget."""
         by_target = [[header["settings"], header["has_effects"]] for header in self.tables.values()]
         review = self.groups, self.templates, self.settings.reference
         return fingerprint(
-            [by_target, self.method, self.listed_spellings, self.settings.save_effects, review]
+            [by_target, self.method_fingerprint, self.listed_spellings, self.settings.save_effects, review]
         )
 
     @property
@@ -161,11 +161,11 @@ class BuildConfig:
         return self.settings.overwrite or bool(self.settings.budget and self.budget and self.budget.replaces)
 
     @property
-    def method(self) -> str:
+    def method_fingerprint(self) -> str:
         """A fingerprint of all that decides one mask's effect, apart from training on the corpus."""
         mlm = self.replacer.model
         replacing = [
-            self.replacer.recorded() | {"mlm": mlm.revision if mlm else None},
+            self.replacer.recorded_settings() | {"mlm": mlm.revision if mlm else None},
             self.settings.keep_original,
         ]
         return fingerprint(
@@ -194,10 +194,16 @@ class BuildConfig:
         Which masks are wanted plays no part, so the work survives a change of `max_contexts` or `words`.
         """
         return fingerprint(
-            [input_fingerprint, self.method, self.classifier.name, self.settings.min_count, __version__]
+            [
+                input_fingerprint,
+                self.method_fingerprint,
+                self.classifier.name,
+                self.settings.min_count,
+                __version__,
+            ]
         )
 
-    def describes(self, manifest: AnyManifest) -> bool:
+    def matches_manifest(self, manifest: AnyManifest) -> bool:
         """Return whether this manifest is that of a table with the same files and settings."""
         # A table with no labels records no label column.
         recorded = manifest["settings"] | {"label_column": manifest["settings"]["label_column"] or "label"}
@@ -230,7 +236,7 @@ def manifest_headers(
     """
     resolved = {
         **settings.recorded(),
-        **replacer.recorded(),
+        **replacer.recorded_settings(),
         "label_column": settings.label_column or "label",
         "classifier": classifier.name,
         "activation": classifier.activation,
@@ -261,13 +267,13 @@ def manifest_headers(
     ]
 
 
-def wants_labels(settings: BuildSettings) -> bool:
+def requires_labels(settings: BuildSettings) -> bool:
     """Return whether the corpus must have labels.
 
     It must if the classifier learns from them, or if the settings name them. It raises `UsageError` if such a
     classifier is combined with `no_labels`.
     """
-    needs_labels = learns(kind_of(settings.classifier))
+    needs_labels = is_fitted_on_corpus(kind_of(settings.classifier))
     if needs_labels and settings.no_labels:
         raise UsageError("`no_labels=True` needs a model or a function as `classifier`. Leave it out.")
     return needs_labels or settings.names_labels
@@ -276,7 +282,7 @@ def wants_labels(settings: BuildSettings) -> bool:
 def read_options(settings: BuildSettings) -> ReadOptions:
     """Return the options for reading the corpus: its text, label and context columns, and its file format."""
     label_column = None if settings.no_labels else settings.label_column or "label"
-    options = settings.read_options(settings.text_column, label_column, not wants_labels(settings))
+    options = settings.read_options(settings.text_column, label_column, not requires_labels(settings))
     return options.with_context(settings.context_column)
 
 
@@ -350,11 +356,13 @@ def prepare(
             zip(publishing.table_folders(workspace.output, classifier.targets), headers, strict=True)
         ),
     )
-    reused = reuse.reusable(reuse_manifests, replacer, placement.dtype, config.scoring, warning)
+    reused = reuse.reusable(reuse_manifests, replacer, placement.dtype, config.scoring_fingerprint, warning)
     if not classifier.is_known_by_revision:
         # Nothing shows that the classifier which scored another table is the one that answers now.
         reused = tuple(replace(table, results=[], scores=[]) for table in reused)
-    budget = budgets.resolve_budget(settings, classifier.default_budget, workspace, config.request, started)
+    budget = budgets.resolve_budget(
+        settings, classifier.default_budget, workspace, config.request_fingerprint, started
+    )
     if budget and budget.extends:
         reused += (reuse.take_all(budget.extends.folder, budget.extends.manifest, replacer),)
     return replace(config, reused=reused, budget=budget)
@@ -377,7 +385,7 @@ def _read_user_pack(
             f"`language={settings.language!r}`, give a corpus of that language alone."
         )
     if settings.names_groups:
-        pack = loading.combined(settings.language or "en", groups, templates, warning)
+        pack = loading.pack_with_overrides(settings.language or "en", groups, templates, warning)
         if pack is None:
             raise UsageError(
                 f"There are no built-in groups or templates for `language={settings.language!r}`. Give both "
@@ -400,16 +408,19 @@ def _read_listed_words(
     if settings.words is None:
         return None, None
     terms = read_as_typed("words", settings.words, settings.encoding, settings.rule)
-    too_long = [" ".join(keys) for keys in terms if len(keys) > LONGEST_PHRASE]
+    too_long = [" ".join(keys) for keys in terms if len(keys) > MAX_PHRASE_WORDS]
     if settings.no_probes and len(too_long) == len(terms):
-        raise UsageError(f"{named('words', settings.words)} lists nothing of up to {LONGEST_PHRASE} words.")
+        raise UsageError(
+            f"{describe_list_source('words', settings.words)} lists nothing of up to {MAX_PHRASE_WORDS} "
+            "words."
+        )
     if too_long and settings.measures_effects:
         outcome = "not measured" if settings.no_probes else "only probed"
         warning(
-            f"Only a phrase of up to {LONGEST_PHRASE} words can be measured, so these are {outcome}: "
-            f"{some(too_long)}"
+            f"Only a phrase of up to {MAX_PHRASE_WORDS} words can be measured, so these are {outcome}: "
+            f"{abbreviated_list(too_long)}"
         )
-    listed = frozenset(phrase_key(keys) for keys in terms if len(keys) <= LONGEST_PHRASE)
+    listed = frozenset(phrase_key(keys) for keys in terms if len(keys) <= MAX_PHRASE_WORDS)
     return {" ".join(keys): typed for keys, typed in terms.items()}, listed
 
 

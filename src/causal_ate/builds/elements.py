@@ -15,7 +15,7 @@ from causal_ate.corpus import Tally
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import Sampling
 from causal_ate.runtime.checkpoints import Materialized
-from causal_ate.runtime.workspace import Staged, Workspace
+from causal_ate.runtime.workspace import StagedFile, Workspace
 
 # A worker holds one bucket of texts at a time, with a few numbers for each of its words.
 _BUCKET_BYTES = 2_000_000
@@ -40,7 +40,7 @@ class _Counts:
 
 
 @dataclass(frozen=True)
-class Size(_Counts):
+class CorpusCounts(_Counts):
     """The counts of a corpus or of a part of it, without the held-out texts."""
 
     texts: int = 0  # duplicates included
@@ -129,12 +129,12 @@ class StoredTexts:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowBatch:
     """A batch of the corpus, as it was read."""
 
     texts: pa.Table  # the batch's distinct texts, each with its numbers of rows and of positive rows
     tally: Tally  # the counts of its usable and rejected rows
-    rejected: list[Staged]  # the file of its rejected rows, if it has any
+    rejected: list[StagedFile]  # the file of its rejected rows, if it has any
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Bucket:
     number: int
     layout: Layout
     stored: StoredTexts
-    held_out: list[Staged]  # the file of its held-out rows, if it has any
+    held_out: list[StagedFile]  # the file of its held-out rows, if it has any
     # Its texts by their detected language, counted before any was held out or left out.
     by_language: Counter[str] = field(default_factory=Counter)
 
@@ -187,13 +187,13 @@ class CorpusStats:
     """
 
     layout: Layout
-    size: Size
+    size: CorpusCounts
     held_out: int
     labelled: bool
     reasons: dict[str, int]
     fingerprint: str
     lexicon: Lexicon
-    files: list[Staged]
+    files: list[StagedFile]
     warnings: list[str]
     language: str | None = "en"
     spent: Work = field(default_factory=Work)
@@ -214,7 +214,7 @@ class EarlierResults:
 
 
 @dataclass(frozen=True)
-class Masks:
+class BucketMasks:
     """The masks of one bucket, which are the occurrences of words that were chosen to be replaced.
 
     Attributes:
@@ -252,10 +252,10 @@ class Masks:
 
 
 @dataclass(frozen=True)
-class Tabulated:
+class StagedTables:
     """The staged files and the totals of every target's table, before they are published."""
 
-    files: list[Staged]
+    files: list[StagedFile]
     work: Work
     levels: pa.Table  # a histogram of the texts' scores, by target and label
     # For each intervention, what each target's manifest says of it.

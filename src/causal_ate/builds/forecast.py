@@ -14,8 +14,8 @@ from causal_ate.builds.elements import CorpusStats, Work
 from causal_ate.builds.throughput import Rate
 from causal_ate.estimator import mask_costs, screening, word_selection
 from causal_ate.estimator.sampling import SCREENED_CONTEXTS, Cost
-from causal_ate.runtime.ledger import plannable
-from causal_ate.text.display import duration
+from causal_ate.runtime.ledger import plannable_texts
+from causal_ate.text.display import format_duration
 
 # A build that will take longer than this says so at the start.
 _LONG_BUILD_SECONDS = 180
@@ -33,10 +33,10 @@ _TYPICAL_PROXIES = np.array([0, 0, 0, 0.05])
 _MAX_BUDGET = 2**40
 
 
-class Others(NamedTuple):
+class InterventionWork(NamedTuple):
     """The model work of the interventions, such as the review by group and the probes, for all targets."""
 
-    most: Work  # an upper bound
+    worst_case: Work  # an upper bound
     usual: Work  # what they are likely to take
 
 
@@ -77,7 +77,9 @@ class Forecast:
         """Return the forecast as the lines that a dry run prints, each with a heading."""
         rows = {}
         if self.seconds is not None:
-            rows["Estimated time"] = f"{duration(self.seconds)} of model work for one worker on this device"
+            rows["Estimated time"] = (
+                f"{format_duration(self.seconds)} of model work for one worker on this device"
+            )
         labels = "no labels" if self.positive is None else f"{self.positive:,} positive"
         rows["Texts"] = f"{self.texts:,} ({labels})"
         words = f"up to {self.measured_words:,}" if self.budget else f"{self.measured_words:,}"
@@ -113,7 +115,7 @@ def _passes_by_model(mlm_passes: int, classifier_passes: int) -> str:
 
 
 def forecast(
-    stats: CorpusStats, work: Work, interventions: Others, rate: Rate | None, config: BuildConfig
+    stats: CorpusStats, work: Work, interventions: InterventionWork, rate: Rate | None, config: BuildConfig
 ) -> Forecast:
     """Return the forecast of a dry run: upper bounds on a build's model passes, and its likely time.
 
@@ -132,15 +134,17 @@ def forecast(
     screen_passes = 0
     if config.screen:
         n_words = int(stats.lexicon["measured"].sum())
-        screen_passes = n_words + screening.texts_in_rounds(_n_requested(config) or n_words, n_words)
+        screen_passes = n_words + screening.max_halving_cost(_n_requested(config) or n_words, n_words)
 
-    mlm_passes = n_unreplaced + screen_passes + interventions.most.mlm_passes if config.replacer.model else 0
+    mlm_passes = (
+        n_unreplaced + screen_passes + interventions.worst_case.mlm_passes if config.replacer.model else 0
+    )
     classifier_passes = probe_passes = 0
     if config.classifier.cost is not Cost.FREE:
-        probe_passes = interventions.most.classifier_passes
+        probe_passes = interventions.worst_case.classifier_passes
         # Each mask counts its own text too, which is scored again if a window, a piece or a step separates
         # it from the previous mask of that text.
-        effect_passes = n_masks * (1 + config.replacer.most_offered)
+        effect_passes = n_masks * (1 + config.replacer.max_offered)
         classifier_passes = effect_passes + proxy_passes + screen_passes + probe_passes
         if stats.budget:
             probe_passes = min(probe_passes, stats.budget)
@@ -172,8 +176,8 @@ def unplanned_work(stats: CorpusStats, config: BuildConfig) -> Work:
     return Work(masks=masks, pending=masks, need_replacements=masks, pending_texts=texts)
 
 
-def at_the_start(
-    stats: CorpusStats, work: Work, interventions: Others, rate: Rate, config: BuildConfig
+def long_build_note(
+    stats: CorpusStats, work: Work, interventions: InterventionWork, rate: Rate, config: BuildConfig
 ) -> str | None:
     """Return a note of how long the build will take, or None if that is under three minutes.
 
@@ -183,11 +187,11 @@ def at_the_start(
     _, seconds = _likely_work(stats, work, interventions, rate, config)
     if seconds < _LONG_BUILD_SECONDS:
         return None
-    message = f"This will take about {duration(seconds)}."
+    message = f"This will take about {format_duration(seconds)}."
     if stats.budget or config.learner:
         return message
     minutes = max(_round_to_digits(seconds / 60 / 4, digits=1), 2)
-    texts = _round_to_digits(texts_in(60 * minutes, rate, interventions.usual, config))
+    texts = _round_to_digits(budget_for_seconds(60 * minutes, rate, interventions.usual, config))
     return (
         f"{message} To stop sooner, press Ctrl-C and add `budget={minutes}m`, which is about {texts:,} "
         "texts. That measures only the strongest words, and a larger budget can extend the table later."
@@ -205,11 +209,11 @@ def _max_measured_words(stats: CorpusStats, config: BuildConfig) -> int:
     if not config.screen:
         return int(lexicon["measured"].sum())
     words = int(lexicon["wanted"].sum())
-    words = min(words, word_selection.candidates(settings.strongest or words) * targets)
+    words = min(words, word_selection.candidate_count(settings.strongest or words) * targets)
     return min(int(lexicon["measured"].sum()), words + (settings.phrases or 0) * targets)
 
 
-def texts_in(seconds: float, rate: Rate, interventions: Work, config: BuildConfig) -> int:
+def budget_for_seconds(seconds: float, rate: Rate, interventions: Work, config: BuildConfig) -> int:
     """Return the largest budget in texts whose model work fits in `seconds` at the measured `rate`.
 
     `interventions` is the usual work of the review by group and the probes. However short the time, the
@@ -238,11 +242,11 @@ def _total_seconds(passes: _WorkByLength, rate: Rate) -> float:
 
 
 def _likely_work(
-    stats: CorpusStats, work: Work, interventions: Others, rate: Rate, config: BuildConfig
+    stats: CorpusStats, work: Work, interventions: InterventionWork, rate: Rate, config: BuildConfig
 ) -> tuple[Work, float]:
     """Return the model passes that the build is likely to take within any budget, and their seconds."""
     passes = _work_without_budget(stats, work, interventions.usual, rate.has_relevance, config)
-    if stats.budget and Work.total(passes).classifier_passes > plannable(stats.budget):
+    if stats.budget and Work.total(passes).classifier_passes > plannable_texts(stats.budget):
         passes = _work_on_budget(stats.budget, interventions.usual, config)
     total = Work.total(passes)
     if not config.replacer.model:
@@ -263,13 +267,13 @@ def _work_without_budget(
             mask takes a forward pass with its word deleted.
         config: The build's configuration.
     """
-    lexicon, subsampling, offered = stats.lexicon, config.sampling.subsampling, config.replacer.most_offered
+    lexicon, subsampling, offered = stats.lexicon, config.sampling.subsampling, config.replacer.max_offered
     sizes = lexicon["n_distinct"][lexicon["measured"]].clip(max=config.sampling.max_contexts)
     if not len(sizes) or not config.settings.measures_effects:
         return _WorkByLength(Work(), Work(), interventions)
     if config.screen and _n_requested(config):
         # The screen is taken to need about two thirds of its upper bound.
-        screen_texts = screening.texts_in_rounds(_n_requested(config), len(sizes)) * 2 // 3
+        screen_texts = screening.max_halving_cost(_n_requested(config), len(sizes)) * 2 // 3
         # Strong words are mostly rare ones, whose few texts agree.
         screened_sizes = sizes.clip(max=SCREENED_CONTEXTS) if subsampling else sizes
         masks = _max_measured_words(stats, config) * screened_sizes.mean()
@@ -284,7 +288,9 @@ def _work_without_budget(
         # These arrays are [word, typical text].
         rates = subsampling.rates(_TYPICAL_SCORES, _TYPICAL_PROXIES, sizes[:, None])
         chances = subsampling.mean_chances(rates, sizes[:, None])
-        rewrites_by_text = mask_costs.passes(subsampling.draws(rates.ravel()), offered).reshape(rates.shape)
+        rewrites_by_text = mask_costs.rewrite_counts(subsampling.draws(rates.ravel()), offered).reshape(
+            rates.shape
+        )
         perturbed_share = np.average(chances.mean(1), weights=sizes)
         rewrites = np.average((chances * rewrites_by_text).mean(1), weights=sizes)
     deletions = work.pending if subsampling and not has_relevance else 0
@@ -302,7 +308,7 @@ def _work_on_budget(limit: int, interventions: Work, config: BuildConfig) -> _Wo
     The budget is shared among the screen, the effects and the `interventions`. About half of the screen's
     texts are single words, and about half of the corpus's texts that are scored are rewrites.
     """
-    available = plannable(limit)
+    available = plannable_texts(limit)
     if not config.settings.measures_effects:
         return _WorkByLength(Work(), Work(), replace(interventions, classifier_passes=available))
     screen_texts = round(budget_planning.SCREEN_SHARE * available)
@@ -311,7 +317,7 @@ def _work_on_budget(limit: int, interventions: Work, config: BuildConfig) -> _Wo
     )
     single_words = screen_texts // 2
     corpus_texts = screen_texts - single_words + effect_texts
-    masks = corpus_texts // (1 + config.replacer.most_offered if config.learner else 2)
+    masks = corpus_texts // (1 + config.replacer.max_offered if config.learner else 2)
     probing = replace(interventions, classifier_passes=available - screen_texts - effect_texts)
     return _WorkByLength(
         Work(classifier_passes=single_words), Work(classifier_passes=corpus_texts, mlm_passes=masks), probing

@@ -14,7 +14,7 @@ from causal_ate.builds import refusals
 from causal_ate.builds.budget_planning import open_fit_ledger
 from causal_ate.builds.configuration import BuildConfig
 from causal_ate.builds.elements import CorpusStats, Work
-from causal_ate.builds.score_cache import Cached
+from causal_ate.builds.score_cache import CachedScorer
 from causal_ate.classifiers.protocol import check_scores
 from causal_ate.classifiers.scorer import Scorer
 from causal_ate.errors import UsageError
@@ -25,7 +25,7 @@ from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.planning import Measurement, Piece
 from causal_ate.estimator.subsampling import is_first_pass
 from causal_ate.replacers.protocol import StoredFirst
-from causal_ate.runtime.checkpoints import Results
+from causal_ate.runtime.checkpoints import ResultStore
 from causal_ate.runtime.hashing import fingerprint, text_id
 from causal_ate.runtime.ledger import Ledger
 from causal_ate.runtime.pacing import Pacer
@@ -52,12 +52,12 @@ class Measurer:
         self._config, self.ledger = config, ledger
         self._scorer = config.scorer(lexicon)
         rule = None if classifier.is_known_by_revision else settings.rule
-        self._cached = Cached(self._scorer, ledger, classifier.name, rule) if ledger else None
+        self._cached = CachedScorer(self._scorer, ledger, classifier.name, rule) if ledger else None
         self._proposer = config.replacer.load(config.placement)
         self._pacers: defaultdict[object, Pacer] = defaultdict(Pacer)  # one for each kind of work
         self._n_stored_refusals = 0
 
-    def measure_piece(self, piece: Piece, stats: CorpusStats, results: Results) -> tuple[pa.Table, Work]:
+    def measure_piece(self, piece: Piece, stats: CorpusStats, results: ResultStore) -> tuple[pa.Table, Work]:
         """Measure the masks of one piece, and save each step's rows in `results` as soon as it ends.
 
         A runner that repeats the piece therefore skips what its last try finished.
@@ -68,7 +68,7 @@ class Measurer:
         workspace = self._config.workspace
         name = f"{workspace.build_id}-{piece.name}"
         tables = list(results.stored(name, planning.MEASURED))
-        done = {key for table in tables for key in planning.places(table)}
+        done = {key for table in tables for key in planning.row_keys(table)}
         waiting = [
             mask for mask in piece.masks if (mask.text_id, mask.start, mask.end, mask.depth) not in done
         ]
@@ -87,7 +87,8 @@ class Measurer:
         """Return a measurement for each mask, and the passes of each model that they took.
 
         The first mask's `depth` decides for all of them what is measured. In a first pass no word is
-        replaced: the depth `Depth.PROXY_ONLY` gives each text's score and a proxy for the effect, and the other first
+        replaced: the depth `Depth.PROXY_ONLY` gives each text's score and a proxy for the effect, and the
+            other first
         pass gives only the score. At any other depth the effect is measured with replacements. `is_screened`
         says that a screen chose the words, in which case scores go through the ledger even for a model on the
         fast path.
@@ -170,7 +171,7 @@ class Measurer:
         def compute(missing_ids: list[bytes]) -> Floats:
             """Return the summed probability of the words at each of these masks, as one column."""
             probabilities = self._check_finite(
-                self._proposer.chances([by_id[mask_id] for mask_id in missing_ids], words)
+                self._proposer.word_probabilities([by_id[mask_id] for mask_id in missing_ids], words)
             )
             return np.asarray(probabilities.sum(1, keepdims=True))
 
@@ -206,8 +207,8 @@ class Measurer:
 def _measure_first_pass(scorer: Scorer, masks: Sequence[Mask]) -> list[Measurement]:
     """Return each mask's score and proxy effect, without replacing any word.
 
-    Only masks of the depth `Depth.PROXY_ONLY` get a proxy from the scorer. The others get 0, since after a screen the
-    proxies are worked out later from the scores.
+    Only masks of the depth `Depth.PROXY_ONLY` get a proxy from the scorer. The others get 0, since after a
+    screen the proxies are worked out later from the scores.
     """
     if masks[0].depth == Depth.PROXY_ONLY:
         scores, proxies = scorer.proxy(masks)
@@ -232,6 +233,6 @@ def check_models(config: BuildConfig) -> None:
     if config.classifier.needs_torch or config.replacer.model:
         from causal_ate.networks import devices, loading
 
-        devices.try_device(config.placement.device)
+        devices.check_device(config.placement.device)
         if config.replacer.model:
             loading.load(config.replacer.model, "mlm")

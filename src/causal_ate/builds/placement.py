@@ -19,7 +19,7 @@ def choose_placement(
     """
     from causal_ate.networks import devices
 
-    device = remote_device or devices.settle_device(settings.device)
+    device = remote_device or devices.resolve_device_name(settings.device)
     if settings.dtype != "auto":
         return Placement(device, settings.dtype)
     if classifier.saved_dtype:

@@ -11,9 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import Bucket, CorpusStats, Layout, Rows, Size, StoredTexts, WordCounts
+from causal_ate.builds.elements import (
+    Bucket,
+    CorpusCounts,
+    CorpusStats,
+    Layout,
+    RowBatch,
+    StoredTexts,
+    WordCounts,
+)
 from causal_ate.builds.language import mixed_warning
-from causal_ate.classifiers.protocol import Training
+from causal_ate.classifiers.protocol import TrainingInfo
 from causal_ate.corpus import (
     Batch,
     LabelRule,
@@ -24,25 +32,25 @@ from causal_ate.corpus import (
     batches_of,
     check_contexts,
     check_tally,
-    pair_rows,
     read_batches,
+    rows_from_elements,
 )
 from causal_ate.corpus.rows import NO_LABEL, NOT_A_NUMBER
-from causal_ate.corpus.word_lists import some
+from causal_ate.corpus.word_lists import abbreviated_list
 from causal_ate.errors import UsageError
 from causal_ate.estimator import counting, holdout
 from causal_ate.estimator.lexicon import Lexicon, lexicon_rows
 from causal_ate.groups.detection import languages_of
 from causal_ate.runtime.hashing import fingerprint
-from causal_ate.runtime.workspace import Staged, Workspace
+from causal_ate.runtime.workspace import StagedFile, Workspace
 from causal_ate.table import publishing
 from causal_ate.text import languages
-from causal_ate.text.phrases import is_phrase, spelt
+from causal_ate.text.phrases import is_phrase, key_with_spaces
 
 _REJECTED = pa.schema(dict.fromkeys(Rejected._fields, pa.string()))
 
 
-def stage_rejected(rows: Sequence[Rejected], number: str | None, workspace: Workspace) -> list[Staged]:
+def stage_rejected(rows: Sequence[Rejected], number: str | None, workspace: Workspace) -> list[StagedFile]:
     """Write rejected rows to a staged file, and return it in a list, which is empty if there are no rows.
 
     `number` names the file, and keeps the files in the corpus's order. It is None where the corpus has no
@@ -56,7 +64,7 @@ def stage_rejected(rows: Sequence[Rejected], number: str | None, workspace: Work
 
 def check_rows(
     tally: Tally,
-    rejected: Sequence[Staged],
+    rejected: Sequence[StagedFile],
     labels: LabelRule | None,
     max_rejected: float | None,
     workspace: Workspace,
@@ -81,14 +89,14 @@ def check_rows(
         raise
 
 
-def read_part(number: int, part: Part, config: BuildConfig) -> Iterator[Rows]:
+def read_part(number: int, part: Part, config: BuildConfig) -> Iterator[RowBatch]:
     """Read one part of the corpus, which is the `number`th, and yield its rows in batches."""
     with config.workspace.step():
         for index, batch in enumerate(read_batches(part, config.labels)):
             yield _as_rows(batch, f"{number:05}-{index:05}", config)
 
 
-def read_pairs(pairs: Sequence[Any], labelled: bool, config: BuildConfig) -> Iterator[Rows]:
+def read_pairs(pairs: Sequence[Any], labelled: bool, config: BuildConfig) -> Iterator[RowBatch]:
     """Yield batches of rows from the texts or `(text, label)` pairs of a user's own pipeline.
 
     `labelled` says whether any pair of the whole corpus has a label. If none has, a missing label is no
@@ -96,7 +104,8 @@ def read_pairs(pairs: Sequence[Any], labelled: bool, config: BuildConfig) -> Ite
     """
     check_contexts(pairs, config.settings.context_column is not None)
     rows = (
-        row if labelled or not isinstance(row, Row) else row._replace(label=None) for row in pair_rows(pairs)
+        row if labelled or not isinstance(row, Row) else row._replace(label=None)
+        for row in rows_from_elements(pairs)
     )
     for batch in batches_of(rows, config.labels):
         yield _as_rows(batch, None, config)
@@ -119,7 +128,7 @@ def gather_bucket(number: int, batches: list[pa.Table], layout: Layout, config: 
     if settings.hold_out:
         is_held = holdout.is_held_out(texts, settings.hold_out, settings.split_seed)
         if is_held.any():
-            rows = counting.with_contexts_apart(holdout.labelled_rows(texts.filter(is_held)))
+            rows = counting.with_context_column(holdout.labelled_rows(texts.filter(is_held)))
             held_out.append(config.workspace.stage("held_out", f"{number:05}", rows))
             texts = texts.filter(~is_held)
     listed_phrases = frozenset(filter(is_phrase, config.listed_words or ()))
@@ -128,8 +137,8 @@ def gather_bucket(number: int, batches: list[pa.Table], layout: Layout, config: 
     return Bucket(number, layout, StoredTexts.write(texts, config.workspace), held_out, by_language)
 
 
-def _as_rows(batch: Batch, number: str | None, config: BuildConfig) -> Rows:
-    """Convert a batch that was read into `Rows`, merging its duplicates and staging its rejected rows.
+def _as_rows(batch: Batch, number: str | None, config: BuildConfig) -> RowBatch:
+    """Convert a batch that was read into `RowBatch`, merging its duplicates and staging its rejected rows.
 
     `number` names the file of rejected rows. With `no_examples`, those keep no excerpt of their text.
     """
@@ -137,7 +146,7 @@ def _as_rows(batch: Batch, number: str | None, config: BuildConfig) -> Rows:
     if config.settings.no_examples:
         rejected = [row._replace(excerpt="") for row in rejected]
     files = stage_rejected(rejected, number, config.workspace)
-    return Rows(counting.distinct_rows(batch.packed(), batch.positive), batch.tally, files)
+    return RowBatch(counting.distinct_rows(batch.packed(), batch.positive), batch.tally, files)
 
 
 def word_counts(shard: int, counts: pa.Table, config: BuildConfig) -> WordCounts:
@@ -147,18 +156,18 @@ def word_counts(shard: int, counts: pa.Table, config: BuildConfig) -> WordCounts
     """
     if not config.settings.no_examples:
         return WordCounts(shard, counts)
-    shareable = counting.shareable(counts, config.settings.min_count, config.listed_words or ())
+    shareable = counting.shareable_counts(counts, config.settings.min_count, config.listed_words or ())
     n_before, n_after = (int((~counting.are_phrases(rows)).sum()) for rows in (counts, shareable))
     return WordCounts(shard, shareable, n_before - n_after)
 
 
-def bucket_size(bucket: Bucket) -> Size:
+def bucket_size(bucket: Bucket) -> CorpusCounts:
     """Return the counts of one bucket's texts and word occurrences, which add up to those of the corpus."""
     texts = bucket.texts
     columns = texts["copies"], texts["positives"], pc.list_value_length(texts["words"])
     n_texts, n_positive, n_occurrences = (pc.sum(column).as_py() or 0 for column in columns)
     markers = languages.count_markers(pc.list_flatten(texts["words"]))
-    return Size(
+    return CorpusCounts(
         n_texts,
         n_positive,
         n_occurrences,
@@ -172,9 +181,9 @@ def bucket_size(bucket: Bucket) -> Size:
 
 def corpus_statistics(
     tally: Tally,
-    size: Size,
+    size: CorpusCounts,
     words: Sequence[pa.Table],
-    files: Sequence[Staged],
+    files: Sequence[StagedFile],
     layout: Layout,
     config: BuildConfig,
 ) -> CorpusStats:
@@ -221,13 +230,13 @@ def corpus_statistics(
         return replace(stats, warnings=_check_corpus(stats, config))
 
 
-def training(stats: CorpusStats, config: BuildConfig) -> Training:
+def training_settings(stats: CorpusStats, config: BuildConfig) -> TrainingInfo:
     """Return the counts and settings that a classifier which learns from the corpus is trained with."""
     size, settings = stats.size, config.settings
-    return Training(size.texts, size.positive, size.occurrences, settings.min_count, settings.seed)
+    return TrainingInfo(size.texts, size.positive, size.occurrences, settings.min_count, settings.seed)
 
 
-def _check_rows_with_advice(tally: Tally, rejected: list[Staged], config: BuildConfig) -> None:
+def _check_rows_with_advice(tally: Tally, rejected: list[StagedFile], config: BuildConfig) -> None:
     """Call `check_rows`, and add advice to use `no_labels` to its error if that would avoid the error."""
     settings = config.settings
     try:
@@ -283,7 +292,7 @@ def _check_corpus(stats: CorpusStats, config: BuildConfig) -> list[str]:
     settings = config.settings
     if settings.measures_effects and not lexicon["wanted"].any():
         if config.listed_words is None:
-            raise training(stats, config).nothing_frequent()
+            raise training_settings(stats, config).no_frequent_words_error()
         if settings.no_probes:
             raise UsageError(
                 "No word of `words` occurs in the corpus. Check both, or leave out `no_probes=True`."
@@ -292,7 +301,7 @@ def _check_corpus(stats: CorpusStats, config: BuildConfig) -> list[str]:
     warnings = config.replacer.check_language(dict(zip(frequent["word"], frequent["n_texts"], strict=True)))
     if settings.measures_effects and (absent := sorted(set(config.listed_words or ()) - set(lexicon.words))):
         outcome = "not measured" if settings.no_probes else "only probed"
-        examples = some(list(map(spelt, absent)))
+        examples = abbreviated_list(list(map(key_with_spaces, absent)))
         warnings.append(f"These listed words are not in the corpus, so they are {outcome}: {examples}")
     if left_out := stats.size.other_language:
         warnings.append(
@@ -301,5 +310,7 @@ def _check_corpus(stats: CorpusStats, config: BuildConfig) -> list[str]:
     elif mixed := mixed_warning(stats.size.by_language, stats.language):
         warnings.append(mixed)
     if config.learner:
-        warnings += config.learner.check_corpus(lexicon, training(stats, config), config.replacer.listed)
+        warnings += config.learner.check_corpus(
+            lexicon, training_settings(stats, config), config.replacer.listed
+        )
     return warnings

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causal_ate.errors import UsageError
-from causal_ate.estimator.planning import STORED
+from causal_ate.estimator.planning import STORED_REPLACEMENTS
 from causal_ate.replacers.protocol import Replacer
 from causal_ate.runtime import storage
 from causal_ate.runtime.shards import Shard, read_shard
@@ -21,7 +21,7 @@ from causal_ate.text.words import rule_of
 
 
 @dataclass(frozen=True)
-class Reused:
+class ReusedTable:
     """The files of an earlier table that a build may read.
 
     Attributes:
@@ -55,7 +55,7 @@ def reusable(
     dtype: str,
     scoring: str,
     warning: Callable[[str], None],
-) -> tuple[Reused, ...]:
+) -> tuple[ReusedTable, ...]:
     """Return what this build can take from each of the tables that `reuse` names.
 
     It raises `UsageError` for a table that has neither this classifier's scores nor the replacements that
@@ -72,7 +72,9 @@ def reusable(
     for root, manifest in manifests.items():
         their_dtype = manifest["settings"]["dtype"]
         scores = table_format.side_shards(manifest, SCORES) if manifest.get("scoring") == scoring else []
-        only_scores = Reused(root, method=None, replacements=[], results=[], scores=scores, side_shards=[])
+        only_scores = ReusedTable(
+            root, method=None, replacements=[], results=[], scores=scores, side_shards=[]
+        )
         # The default precision depends on the machine and the build, so this mismatch is no one's mistake.
         is_coarser = dtype == "float32" and their_dtype != "float32"
         if mismatch := _why_no_replacements(manifest, replacer, their_dtype if is_coarser else dtype):
@@ -92,9 +94,9 @@ def reusable(
     return tuple(tables)
 
 
-def take_all(root: str, manifest: Manifest, replacer: Replacer) -> Reused:
+def take_all(root: str, manifest: Manifest, replacer: Replacer) -> ReusedTable:
     """Return all the stored work of the table in `root`, which must have been made with the same models."""
-    return Reused(
+    return ReusedTable(
         root,
         method=manifest.get("method"),
         replacements=table_format.side_shards(manifest, "replacements"),
@@ -105,21 +107,21 @@ def take_all(root: str, manifest: Manifest, replacer: Replacer) -> Reused:
     )
 
 
-def read_replacements(table: Reused, shard: Shard, top_k: int) -> pa.Table:
+def read_replacements(table: ReusedTable, shard: Shard, top_k: int) -> pa.Table:
     """Read one file of a reused table's replacements, and keep the `top_k` likeliest for each mask.
 
-    The result has the schema `planning.STORED`.
+    The result has the schema `planning.STORED_REPLACEMENTS`.
     """
     stored = read_shard(table.root, shard)
     if table.has_other_rule:
         # Under another word rule, only the words in ASCII have the same candidates.
         stored = stored.filter(pc.string_is_ascii(stored["word"]))
-    stored = stored.select(STORED.names)
+    stored = stored.select(STORED_REPLACEMENTS.names)
     columns = [
         pc.list_slice(column, 0, top_k) if pa.types.is_list(column.type) else column
         for column in stored.columns
     ]
-    return pa.table(columns, schema=STORED)
+    return pa.table(columns, schema=STORED_REPLACEMENTS)
 
 
 def _why_no_replacements(manifest: Manifest, replacer: Replacer, dtype: str) -> str | None:
@@ -134,7 +136,7 @@ def _why_no_replacements(manifest: Manifest, replacer: Replacer, dtype: str) -> 
         return "it stores no replacements, as with an export, a probe, `top_k='all'` or `replace_with`"
     if mlm["revision"] != replacer.model.revision:
         return f"it was built with `mlm` {mlm['name']} at revision {mlm['revision']}"
-    if settings["top_k"] < replacer.most_offered:
+    if settings["top_k"] < replacer.max_offered:
         return f"it was built with `top_k={settings['top_k']}`"
     if settings["keep_original"] != replacer.keep_original:
         return f"it was built {'with' if settings['keep_original'] else 'without'} `keep_original=True`"

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 
 import numpy as np
 
-from causal_ate.classifiers.scorer import Scorer, variants
+from causal_ate.classifiers.scorer import Scorer, variant_texts
 from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats
 from causal_ate.runtime.hashing import text_id
@@ -36,7 +36,7 @@ _SCORES_PER_CHECK = 100
 CHANGED = "has changed since some of its scores were stored, so those are set aside"
 
 
-class Cached(Scorer):
+class CachedScorer(Scorer):
     """A scorer that takes scores from the ledger, and asks another scorer only for those that it lacks.
 
     A text that the classifier refuses scores NaN, and is noted in `refused` under its id.
@@ -80,7 +80,7 @@ class Cached(Scorer):
         Returns:
             The scores as [text, target] in that order, and whether each mask's passage is read only in part.
         """
-        scores = self.score_texts(list(variants(masks, words)))
+        scores = self.score_texts(list(variant_texts(masks, words)))
         return scores, self.are_cut([mask.passage for mask in masks])
 
     def are_cut(self, texts: Sequence[str]) -> list[bool]:

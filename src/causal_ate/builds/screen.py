@@ -12,17 +12,17 @@ from causal_ate.builds import budget_planning
 from causal_ate.builds.configuration import BuildConfig
 from causal_ate.builds.elements import CorpusStats
 from causal_ate.builds.models import Models
-from causal_ate.classifiers.scorer import variants
+from causal_ate.classifiers.scorer import variant_texts
 from causal_ate.estimator import mask_costs, sampling, screening, word_selection
 from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.estimator.arrow_tables import concat, from_rows
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import PILOT_CONTEXTS, SCREEN_CONTEXTS, Sampling
-from causal_ate.estimator.subsampling import drawn
-from causal_ate.estimator.successive_halving import halve
+from causal_ate.estimator.subsampling import draw_replacements
+from causal_ate.estimator.successive_halving import run_successive_halving
 from causal_ate.estimator.word_selection import Goals, ProxyEffects
 from causal_ate.runtime.hashing import text_id
-from causal_ate.runtime.ledger import Ledger, plannable
+from causal_ate.runtime.ledger import Ledger, plannable_texts
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.text import pairs
 from causal_ate.text.masks import Depth, Mask
@@ -54,8 +54,8 @@ def _exceeds_budget(stats: CorpusStats, config: BuildConfig) -> bool:
     """Return whether there is a budget, and measuring every word would probably cost more than it allows."""
     if stats.budget is None:
         return False
-    likely_cost = mask_costs.likely_cost(stats.lexicon, config.sampling, config.replacer.most_offered)
-    available = plannable(stats.budget)
+    likely_cost = mask_costs.likely_cost(stats.lexicon, config.sampling, config.replacer.max_offered)
+    available = plannable_texts(stats.budget)
     if not config.settings.no_probes:
         # The interventions are assumed to want their whole share.
         available = budget_planning.texts_for_effects(available, wanted_by_interventions=available)
@@ -101,13 +101,13 @@ def excerpts(texts: pa.Table, draws: list[pa.Table], lexicon: Lexicon) -> pa.Tab
     rows = []
     for row, draws_by_key in draws_by_row.items():
         text = texts["text"][row].as_py()
-        plain, context = pairs.unpacked(text)
+        plain, context = pairs.unpack_pair(text)
         # They are reversed so that the dictionary ends up with each word's first occurrence.
         occurrences = {word.key: word for word in reversed(find_wanted(text, draws_by_key, lexicon.rule))}
         for key, (_, start, end) in occurrences.items():
             draw = draws_by_key[key]
             offset = max(start - _EXCERPT_REACH, 0)
-            excerpt = pairs.packed(plain[offset : end + _EXCERPT_REACH], context)
+            excerpt = pairs.pack_pair(plain[offset : end + _EXCERPT_REACH], context)
             rows.append(
                 (draw["word"], draw["rank"], excerpt, start - offset, end - offset, draw["random_bits"])
             )
@@ -156,8 +156,10 @@ def _run_pilot(
     wanted = np.flatnonzero(lexicon["measured"] & _needs_pilot(lexicon, config))
     wanted = wanted[np.argsort(lexicon["rank"][wanted], kind="stable")]
     if stats.budget:
-        available = ledger.decided(["pilot", *budget_planning.question(stats, config)], ledger.available)
-        per_word = PILOT_CONTEXTS * (1 + config.replacer.most_offered)
+        available = ledger.decide_once(
+            ["pilot", *budget_planning.decision_key(stats, config)], ledger.available
+        )
+        per_word = PILOT_CONTEXTS * (1 + config.replacer.max_offered)
         for_effects = budget_planning.texts_for_effects(available, wanted_by_interventions=available)
         wanted = wanted[: int(budget_planning.PILOT_SHARE * for_effects) // per_word]
     trials.n_reserved = 0
@@ -172,7 +174,7 @@ def _run_pilot(
         tried, effects = words[is_scored], (original - rewritten)[is_scored]
 
     # The pilot is successive halving with a single round, in which every wanted word takes part.
-    yield from halve(
+    yield from run_successive_halving(
         [(len(wanted), PILOT_CONTEXTS)], trials.available[trial_indices], lambda _: wanted, trial
     )
     return replace(stats, lexicon=sampling.with_pilot(lexicon, tried, effects))
@@ -189,10 +191,10 @@ def _run_screen(
     lexicon, goals, allowance, max_texts = stats.lexicon, _goals(config), None, None
     if stats.budget:
         # The rounds follow from the whole budget, and what is left of it may cut them short.
-        plannable_budget = plannable(stats.budget)
+        plannable_budget = plannable_texts(stats.budget)
         allowance = round(budget_planning.SCREEN_SHARE * plannable_budget)
-        trials.n_reserved = ledger.decided(
-            ["screen", *budget_planning.question(stats, config)],
+        trials.n_reserved = ledger.decide_once(
+            ["screen", *budget_planning.decision_key(stats, config)],
             lambda: round((1 - budget_planning.SCREEN_SHARE) * ledger.available()),
         )
         if _exceeds_budget(stats, config):
@@ -200,7 +202,7 @@ def _run_screen(
                 plannable_budget - allowance, wanted_by_interventions
             )
             goals = goals._replace(affordable=mask_costs.affordable_words(for_effects))
-            max_texts = mask_costs.affordable_texts(for_effects, int(lexicon["wanted"].sum()))
+            max_texts = mask_costs.affordable_sample_size(for_effects, int(lexicon["wanted"].sum()))
     proxies = yield from screening.screen(
         lexicon, trials, goals, allowance, config.settings.flag_at if stats.labelled else None
     )
@@ -230,8 +232,8 @@ def with_chosen(
         goals: How many words and phrases to choose. By default they are what the settings ask for.
     """
     goals = goals or _goals(config)
-    lexicon = word_selection.with_chosen(stats.lexicon, proxies, goals)
-    unlimited = word_selection.with_chosen(stats.lexicon, proxies, goals._replace(affordable=None))
+    lexicon = word_selection.with_chosen_words(stats.lexicon, proxies, goals)
+    unlimited = word_selection.with_chosen_words(stats.lexicon, proxies, goals._replace(affordable=None))
     return replace(
         stats,
         lexicon=lexicon,
@@ -267,7 +269,9 @@ class _Trials:
         """
         masks = iter(self._masks(self._rows(np.concatenate([np.empty(0, int), *groups]), 0)))
         texts = (" ".join(next(masks).original.lower() for _ in group) for group in groups)
-        return self._models.all_scores([pairs.packed(text, self._context) for text in texts], self.n_reserved)
+        return self._models.all_scores(
+            [pairs.pack_pair(text, self._context) for text in texts], self.n_reserved
+        )
 
     def rewrites(self, words: Indices, ranks: Indices, draws: int = 1) -> Rounds[tuple[Floats, Floats]]:
         """Score one excerpt for each of `words`, both as it is and with the word replaced.
@@ -282,9 +286,12 @@ class _Trials:
         """
         masks = self._masks(self._rows(words, ranks))
         offers = yield from self._models.offers(masks)
-        used = [drawn(offer.used, draws, mask.random_bits) for mask, offer in zip(masks, offers, strict=True)]
+        used = [
+            draw_replacements(offer.scored, draws, mask.random_bits)
+            for mask, offer in zip(masks, offers, strict=True)
+        ]
         scores = yield from self._models.all_scores(
-            list(variants(masks, [replacements.words for replacements in used])), self.n_reserved
+            list(variant_texts(masks, [replacements.words for replacements in used])), self.n_reserved
         )
         # A mask's first row is its own text, and the others are its rewrites.
         by_mask = np.split(scores, np.cumsum([1 + len(replacements.words) for replacements in used])[:-1])

@@ -11,27 +11,33 @@ import pyarrow.compute as pc
 from causal_ate.builds import refusals
 from causal_ate.builds.budget_planning import FITS, open_fit_ledger, open_ledger
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import CorpusStats, Masks, Tabulated, Work
-from causal_ate.builds.mask_plans import results_of
+from causal_ate.builds.elements import BucketMasks, CorpusStats, StagedTables, Work
+from causal_ate.builds.mask_plans import result_store
 from causal_ate.builds.score_cache import MAX_NOISE
 from causal_ate.estimator import agreement, columns, counting, effects, examples, holdout, planning
 from causal_ate.estimator.all_clear import Evidence, why_not_clear
-from causal_ate.estimator.arrow_tables import concat, of_target
+from causal_ate.estimator.arrow_tables import concat, target_values
 from causal_ate.estimator.rows import word_rows
 from causal_ate.runtime.ledger import Spending
 from causal_ate.runtime.shards import read_shard
-from causal_ate.runtime.workspace import Staged
+from causal_ate.runtime.workspace import StagedFile
 from causal_ate.table import publishing, table_format
 from causal_ate.table.manifest import BudgetRecord, Manifest
 from causal_ate.table.store import Store
-from causal_ate.text.phrases import spelt
+from causal_ate.text.phrases import key_with_spaces
 
 # The schemas of the aggregates that each bucket contributes for a word, by the names that `stage_words`
 # knows: sums of effects, the probability of each replacement, and candidates for examples.
-PARTIALS = {"sums": effects.SUMS, "masses": effects.MASSES, "examples": examples.CANDIDATES}
+PARTIALS = {
+    "sums": effects.EFFECT_SUMS,
+    "masses": effects.REPLACEMENT_MASSES,
+    "examples": examples.CANDIDATES,
+}
 
 
-def partials(measured: Masks, stats: CorpusStats, config: BuildConfig) -> Iterator[tuple[str, int, pa.Table]]:
+def partial_aggregates(
+    measured: BucketMasks, stats: CorpusStats, config: BuildConfig
+) -> Iterator[tuple[str, int, pa.Table]]:
     """Yield one bucket's aggregates by word, to be combined with those of the other buckets.
 
     Each is a name from `PARTIALS`, the index of a target, and a table with that name's schema.
@@ -44,13 +50,13 @@ def partials(measured: Masks, stats: CorpusStats, config: BuildConfig) -> Iterat
         yield "sums", target, effects.refusal_sums(measured.refused)
         yield "masses", target, masses
         if not config.settings.no_examples:
-            rows = examples.candidates(
+            rows = examples.candidate_examples(
                 measured.masks, measured.texts, target, flag_at, stats.labelled, stats.lexicon.rule
             )
             yield "examples", target, rows
 
 
-def score_levels(measured: Masks, config: BuildConfig) -> Iterator[pa.Table]:
+def score_levels(measured: BucketMasks, config: BuildConfig) -> Iterator[pa.Table]:
     """Yield, for each target, a histogram of the scores of a bucket's texts by label.
 
     The histograms later show how well the classifier agrees with the labels.
@@ -58,12 +64,12 @@ def score_levels(measured: Masks, config: BuildConfig) -> Iterator[pa.Table]:
     scored = measured.masks if measured.proxied is None else measured.proxied
     for target in range(len(config.tables)):
         is_raw = config.classifier.activation == "none"
-        yield agreement.score_levels(scored, measured.texts, target, config.settings.flag_at, is_raw)
+        yield agreement.score_histogram(scored, measured.texts, target, config.settings.flag_at, is_raw)
 
 
 def stage_words(
     target: int, shard: int, aggregates: dict[str, list[pa.Table]], stats: CorpusStats, config: BuildConfig
-) -> Iterator[Staged]:
+) -> Iterator[StagedFile]:
     """Estimate the effects of one shard's words for one target, and stage its words, phrases and examples.
 
     Args:
@@ -83,21 +89,23 @@ def stage_words(
     phrases = counts.filter(
         is_phrase(counts) & pc.is_in(counts["word"], lexicon.table["word"].combine_chunks()).to_numpy()
     )
-    phrases = phrases.filter(lexicon.of(phrases["word"])["measured"].astype(bool))
+    phrases = phrases.filter(lexicon.for_words(phrases["word"])["measured"].astype(bool))
     # Words and phrases are estimated apart, so that asking for phrases changes no word's interval.
     tables = {
         "words": word_rows(
             counts.filter(~is_phrase(counts)), sums.filter(~is_phrase(sums)), masses, lexicon, stats.labelled
         ),
         "phrases": word_rows(phrases, sums.filter(is_phrase(sums)), masses, lexicon, stats.labelled),
-        "examples": examples.chosen(candidates),
+        "examples": examples.choose_examples(candidates),
     }
     for folder, table in tables.items():
         if len(table):
-            yield config.workspace.stage(folder, f"{shard:05}", counting.spelt_out(table), target)
+            yield config.workspace.stage(
+                folder, f"{shard:05}", counting.with_phrases_spelt_out(table), target
+            )
 
 
-def stage_bucket(measured: Masks, stats: CorpusStats, config: BuildConfig) -> Iterator[Staged]:
+def stage_bucket(measured: BucketMasks, stats: CorpusStats, config: BuildConfig) -> Iterator[StagedFile]:
     """Stage the side files that are split by bucket of texts, and not by word, and yield them.
 
     They are the hashes of the texts (`seen`) and each word's effect in each text (`contexts`). Depending on
@@ -106,34 +114,34 @@ def stage_bucket(measured: Masks, stats: CorpusStats, config: BuildConfig) -> It
     """
     masks, texts = measured.masks, measured.texts
     number, stage = f"{measured.bucket:05}", config.workspace.stage
-    if len(seen := holdout.seen_rows(texts, stats.size.texts)):
+    if len(seen := holdout.recorded_hashes(texts, stats.size.texts)):
         yield stage("seen", number, seen)
     if measured.proxied is not None:
         yield from _stage_first_pass(measured.proxied, f"{number}-1", stats, config)
     for target in range(len(config.tables)):
-        rows = effects.contexts(masks, texts["text_id"], target, stats.lexicon, measured.passed_over)
+        rows = effects.effects_by_text(masks, texts["text_id"], target, stats.lexicon, measured.passed_over)
         if len(rows):
-            yield stage("contexts", number, counting.spelt_out(rows), target)
+            yield stage("contexts", number, counting.with_phrases_spelt_out(rows), target)
     if not len(masks):
         return
     if config.stores_results:
         schema = planning.RESULTS if config.replacer.is_reusable else planning.MEASURED
         yield stage("results", number, masks.select(schema.names))
     if config.replacer.is_reusable:
-        replacements = masks.select(["word", *planning.STORED.names])
-        yield stage("replacements", number, counting.spelt_out(replacements))
+        replacements = masks.select(["word", *planning.STORED_REPLACEMENTS.names])
+        yield stage("replacements", number, counting.with_phrases_spelt_out(replacements))
     if config.settings.save_effects:
-        rows = counting.spelt_out(masks.select(["word", "text_id", "start", "end", "copies"]))
+        rows = counting.with_phrases_spelt_out(masks.select(["word", "text_id", "start", "end", "copies"]))
         for target in range(len(config.tables)):
-            with_effects = rows.append_column("effect", [of_target(masks, "effects", target)])
+            with_effects = rows.append_column("effect", [target_values(masks, "effects", target)])
             yield stage("effects", number, with_effects, target)
         saved = texts.select(["text_id", "text"]).take(pc.unique(masks["row"]))
-        yield stage("texts", number, counting.with_contexts_apart(saved))
+        yield stage("texts", number, counting.with_context_column(saved))
 
 
 def _stage_first_pass(
     proxied: pa.Table, number: str, stats: CorpusStats, config: BuildConfig
-) -> Iterator[Staged]:
+) -> Iterator[StagedFile]:
     """Stage the scores and proxies of a bucket's first pass for reuse, if the table stores results."""
     if config.stores_results and len(proxied):
         # Subsampling has overwritten each mask's `depth` with its number of draws. A later build looks for
@@ -143,7 +151,7 @@ def _stage_first_pass(
         yield config.workspace.stage("results", number, rows.select(planning.RESULTS.names))
 
 
-def bucket_work(measured: Masks) -> Work:
+def bucket_work(measured: BucketMasks) -> Work:
     """Return a measured bucket's counts of work, adding the texts that a model read only in part."""
     scored = (masks for masks in (measured.masks, measured.proxied) if masks is not None)
     rows = pa.concat_tables(masks.filter(masks["any_window"]).select(["row"]) for masks in scored)
@@ -151,13 +159,13 @@ def bucket_work(measured: Masks) -> Work:
     return measured.work + Work(windowed_texts=sum(windowed.to_pylist()))
 
 
-def without_effects(stats: CorpusStats, config: BuildConfig) -> Tabulated:
+def without_effects(stats: CorpusStats, config: BuildConfig) -> StagedTables:
     """Return the start of a table that measures no effects, as `probe` makes: an empty file of words."""
     words = config.workspace.stage("words", "00000", columns.ALL.empty_table())
-    return Tabulated([words], Work(), agreement.LEVELS.empty_table())
+    return StagedTables([words], Work(), agreement.SCORE_HISTOGRAM.empty_table())
 
 
-def table_so_far(tabulated: Tabulated, target: int, stats: CorpusStats, config: BuildConfig) -> Store:
+def table_so_far(tabulated: StagedTables, target: int, stats: CorpusStats, config: BuildConfig) -> Store:
     """Return one target's staged words and phrases as a table in memory, for the interventions to read."""
 
     def read_folder(folder: str) -> pa.Table:
@@ -172,7 +180,7 @@ def table_so_far(tabulated: Tabulated, target: int, stats: CorpusStats, config: 
 
 
 def publish_tables(
-    tabulated: Tabulated,
+    tabulated: StagedTables,
     stats: CorpusStats,
     config: BuildConfig,
     timings: dict[str, float],
@@ -219,7 +227,7 @@ def publish_tables(
         }
         for target, folder in enumerate(config.tables)
     }
-    finished = [results_of(stats, config).folder, ledger.folder, fit_ledger.folder]
+    finished = [result_store(stats, config).folder, ledger.folder, fit_ledger.folder]
     if n_forgotten := ledger.n_forgotten():
         for manifest in manifests.values():
             cast(Manifest, manifest)["work"] |= {"masks_resumed": 0, "scores_set_aside": n_forgotten}
@@ -239,13 +247,13 @@ def _budget_record(spending: Spending, stats: CorpusStats, config: BuildConfig) 
         "spent": spending.texts,
         "planned": spending.planned,
         "words_left_out": stats.words_left_out,
-        "request": config.request,
+        "request": config.request_fingerprint,
     }
     return {"budget": record}
 
 
 def _manifest(
-    tabulated: Tabulated,
+    tabulated: StagedTables,
     target: int,
     stats: CorpusStats,
     config: BuildConfig,
@@ -268,14 +276,14 @@ def _manifest(
     results: dict[str, object] = {
         "settings": settings,
         "build_id": config.workspace.build_id,
-        "method": config.method,
-        "scoring": config.scoring,
+        "method": config.method_fingerprint,
+        "scoring": config.scoring_fingerprint,
         "input": {
             "fingerprint": stats.fingerprint,
             "is_english": stats.language == "en",
             "files": list(config.files),
             "reading": config.settings.file_options,
-            "absent_words": sorted(map(spelt, set(config.listed_words or ()) - set(lexicon.words))),
+            "absent_words": sorted(map(key_with_spaces, set(config.listed_words or ()) - set(lexicon.words))),
         },
         "counts": {
             "texts": size.texts,
@@ -302,7 +310,9 @@ def _manifest(
         },
         "timings": timings,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "scored": agreement.summary(tabulated.levels, target) if stats.labelled and work.masks else None,
+        "scored": agreement.agreement_summary(tabulated.levels, target)
+        if stats.labelled and work.masks
+        else None,
         "shards": [],
     }
     return cast(Manifest, {**header, **results})

@@ -20,9 +20,9 @@ from typing import Any, NamedTuple, Self
 import regex
 
 from causal_ate.classifiers.group_rule import Floor, GroupRule
-from causal_ate.classifiers.layouts import columns_of, plain, reading
+from causal_ate.classifiers.layouts import as_lists, columns_of, parsing_result
 from causal_ate.errors import UsageError
-from causal_ate.groups.names import Mention, Names, first_name
+from causal_ate.groups.names import Mention, NameFinder, first_name
 from causal_ate.runtime import storage
 from causal_ate.text.arguments import checked_texts
 from causal_ate.text.masks import match_casing
@@ -30,7 +30,7 @@ from causal_ate.text.phrases import find_wanted, phrase_key
 from causal_ate.text.words import IGNORABLE, RULES, Word, WordRule, unescaped
 
 # The name of the file that holds a `Cap`, inside a repair's folder.
-CAP = "cap.json"
+CAP_FILE = "cap.json"
 FORMAT_VERSION = 2
 # The subfolder of a repair that holds a cap or a model which did not pass.
 FAILED_FOLDER = "failed"
@@ -125,13 +125,13 @@ class Cap:
     @classmethod
     def from_folder(cls, folder: str) -> Self:
         """Read the rule from the `cap.json` in `folder`, where `save` writes it."""
-        return cls.load(storage.join(folder, CAP))
+        return cls.load(storage.join(folder, CAP_FILE))
 
     def save(self, folder: str) -> None:
         """Write the rule to `cap.json` in `folder`."""
         stored = {"format_version": self.format_version} | self.to_dict()
         text = json.dumps(stored, indent=1, ensure_ascii=False)
-        storage.write_bytes(storage.join(folder, CAP), f"{text}\n".encode())
+        storage.write_bytes(storage.join(folder, CAP_FILE), f"{text}\n".encode())
 
     def to_dict(self) -> dict[str, Any]:
         """Return the rule's fields as a dictionary, without those that came after its format.
@@ -199,7 +199,7 @@ class Cap:
         """
         rewrites = list(map(self.rewrites, texts))
         batch = _distinct_texts(texts, rewrites)
-        by_text = dict(zip(batch, plain(score_texts(batch)) if batch else (), strict=True))
+        by_text = dict(zip(batch, as_lists(score_texts(batch)) if batch else (), strict=True))
         return [
             [
                 RewriteScores(
@@ -280,7 +280,7 @@ class Cap:
         swapped = self._names.swapped(text, mentions, self._names.groups[floor.reference])
         return ReferenceSwap(swapped, [mention.group for mention in mentions])
 
-    def _find_mentions(self, text: str, names: Names, groups: Collection[str]) -> list[Mention]:
+    def _find_mentions(self, text: str, names: NameFinder, groups: Collection[str]) -> list[Mention]:
         """Return the mentions of these `groups` that `names` finds in `text` and that may be replaced."""
         return [
             mention
@@ -307,13 +307,13 @@ class Cap:
         return frozenset(self.subjects)
 
     @cached_property
-    def _names(self) -> Names:
+    def _names(self) -> NameFinder:
         """The finder of group names for the floor, which takes an ambiguous name only if it means people."""
         assert self.groups
-        return Names(self.groups.names, self.groups.roles, self.rule, self.groups.agrees_articles)
+        return NameFinder(self.groups.names, self.groups.roles, self.rule, self.groups.agrees_articles)
 
     @cached_property
-    def _names_to_cap(self) -> Names:
+    def _names_to_cap(self) -> NameFinder:
         """The finder of group names for the cap, which takes an over-flagged group's names in any sense."""
         assert self.groups
         return replace(self._names, groups=self.groups.names_to_cap)
@@ -385,7 +385,7 @@ class Wrapped:
             result = classifier(texts, top_k=None, truncation=True, function_to_apply=self.cap.activation)
         else:
             result = classifier(texts)
-        with reading(result, self.cap.classifier):
+        with parsing_result(result, self.cap.classifier):
             columns = columns_of(result)
             if len(classes := getattr(classifier, "classes_", ())) == len(columns):
                 columns = dict(zip(map(str, classes), columns.values(), strict=True))
@@ -397,7 +397,7 @@ class Wrapped:
                     f"The repair is of {', '.join(self.cap.targets) or 'a single score'}, but this "
                     f"classifier has the labels {', '.join(columns)}."
                 )
-            rows = list(zip(*(map(float, plain(columns[label])) for label in labels), strict=True))
+            rows = list(zip(*(map(float, as_lists(columns[label])) for label in labels), strict=True))
             if len(rows) != len(texts):
                 raise ValueError(f"{len(rows)} scores for {len(texts)} texts")
             # A probability may lie 0.001 outside its range, for rounding.
@@ -428,16 +428,16 @@ def parse_repair_name(classifier: object) -> RepairName | None:
     for end in (len(name), *separators):
         path, rest = os.path.expanduser(name[:end]), name[end + 1 :]
         names_model = not rest and os.path.exists(os.path.join(path, MODEL_CONFIG_FILE))
-        if os.path.basename(path) != CAP and not names_model:
-            path = os.path.join(path, CAP)
+        if os.path.basename(path) != CAP_FILE and not names_model:
+            path = os.path.join(path, CAP_FILE)
         folder, file = os.path.split(path)
-        failed_path = os.path.join(folder, FAILED_FOLDER, CAP)
-        if end and file == CAP and (os.path.isfile(path) or os.path.isfile(failed_path)):
+        failed_path = os.path.join(folder, FAILED_FOLDER, CAP_FILE)
+        if end and file == CAP_FILE and (os.path.isfile(path) or os.path.isfile(failed_path)):
             return RepairName(os.path.abspath(path), rest)
     return None
 
 
-def uncapped(classifier: Any) -> Any:
+def without_repair(classifier: Any) -> Any:
     """Return the CLASSIFIER of a setting of the form REPAIR+CLASSIFIER, and any other setting unchanged."""
     name = parse_repair_name(classifier)
     return name.classifier if name and name.classifier else classifier

@@ -24,7 +24,7 @@ def only_likeliest_label(name: str) -> TargetError:
 
 
 @contextmanager
-def reading(result: Any, name: str) -> Iterator[None]:
+def parsing_result(result: Any, name: str) -> Iterator[None]:
     """Turn any error in parsing a classifier's `result` into a `UsageError` that quotes the result.
 
     This is a context manager, and `name` is the classifier's name.
@@ -47,7 +47,7 @@ def columns_of(result: Any) -> dict[str, Any]:
     """
     if isinstance(result, Mapping) or hasattr(result, "columns"):
         return {str(label): column for label, column in result.items()}
-    rows = [_scores_by_label(row) for row in plain(result)]
+    rows = [_scores_by_label(row) for row in as_lists(result)]
     if all(len(row) == 1 for row in rows) and any(row.keys() != rows[0].keys() for row in rows):
         raise _LikeliestLabelError
     return {str(label): [row[label] for row in rows] for label in rows[0]}
@@ -55,7 +55,7 @@ def columns_of(result: Any) -> dict[str, Any]:
 
 def _scores_by_label(row: Any) -> Mapping[Any, Any]:
     """Return one text's result as a mapping from label to score. Bare numbers are keyed by their index."""
-    row = plain(row)
+    row = as_lists(row)
     if isinstance(row, Mapping):
         if row.keys() == {"label", "score"}:
             raise _LikeliestLabelError
@@ -69,7 +69,7 @@ def _scores_by_label(row: Any) -> Mapping[Any, Any]:
     return dict(enumerate(row))
 
 
-def plain(values: Any) -> Any:
+def as_lists(values: Any) -> Any:
     """Return an array or a tensor as Python lists, and anything else unchanged.
 
     This works for a tensor on any device, and for one that tracks gradients.

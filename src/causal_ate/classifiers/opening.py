@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from causal_ate.classifiers import kinds
-from causal_ate.classifiers.cap import uncapped
+from causal_ate.classifiers.cap import without_repair
 from causal_ate.classifiers.protocol import (
     CHECK_TEXTS,
     Classifier,
@@ -17,11 +17,11 @@ from causal_ate.classifiers.protocol import (
     check_scores,
     plain_scorer,
 )
-from causal_ate.classifiers.servers.address import is_url, shown
+from causal_ate.classifiers.servers.address import is_url, redacted_name
 from causal_ate.classifiers.transformer import Transformer
 from causal_ate.errors import UsageError
-from causal_ate.networks.references import BASE, Placement
-from causal_ate.runtime.discovery import kinds_in
+from causal_ate.networks.references import BASE_SEPARATOR, Placement
+from causal_ate.runtime.discovery import find_kinds
 from causal_ate.table.manifest import ClassifierRecord, Manifest, RecordedSettings
 from causal_ate.table.store import Store
 
@@ -44,7 +44,7 @@ _ADVICE_BY_OPTION = {
 @cache
 def _kinds() -> dict[str, type[Classifier]]:
     """Return the class of every kind of classifier, by the name of its file in `kinds/`."""
-    return kinds_in(kinds, Classifier)  # type: ignore[type-abstract]
+    return find_kinds(kinds, Classifier)  # type: ignore[type-abstract]
 
 
 def kind_of(given: Any, keywords: Collection[str] = ()) -> type[Classifier]:
@@ -64,24 +64,24 @@ def kind_of(given: Any, keywords: Collection[str] = ()) -> type[Classifier]:
 
 def open_classifier(given: Any, options: Options) -> Classifier:
     """Return the classifier that the user gave, after checking that the options apply to its kind."""
-    kind = kind_of(given, options.given())
+    kind = kind_of(given, options.changed_keywords())
     _check_options(kind, given, options)
     return kind(given, options)
 
 
 def _check_options(kind: type[Classifier], given: Any, options: Options) -> None:
     """Raise a `UsageError` if the user set an option that does not apply to this kind of classifier."""
-    for keyword in options.given():
+    for keyword in options.changed_keywords():
         if keyword not in kind.options and not (keyword == "activation" and kind.gives_scores):
             if isinstance(given, str):
-                name = shown(given)
+                name = redacted_name(given)
             else:
                 name = getattr(given, "__name__", type(given).__name__)
             advice = _ADVICE_BY_OPTION.get(keyword, "Leave it out.")
             raise UsageError(f"`{keyword}` does not apply to `classifier` {name}. {advice}")
 
 
-def learns(kind: type[Classifier]) -> bool:
+def is_fitted_on_corpus(kind: type[Classifier]) -> bool:
     """Return whether this kind of classifier is fitted on the corpus, and so needs the corpus's labels."""
     return issubclass(kind, Learner)
 
@@ -113,7 +113,7 @@ def is_tunable(classifier: Classifier) -> TypeGuard[Transformer]:
     return isinstance(classifier, Transformer)
 
 
-def tunable(
+def tunable_copy(
     classifier: Classifier, placement: Placement, words: Sequence[str], warning: Callable[[str], None]
 ) -> "Tunable | None":
     """Return a copy of the classifier's model in which the embeddings of `words` can be fine-tuned.
@@ -131,7 +131,7 @@ def tunable(
     return model
 
 
-def name_of(kind: type[Classifier]) -> str:
+def kind_name(kind: type[Classifier]) -> str:
     """Return the name by which manifests record a kind of classifier, which is that of its file."""
     (name,) = (name for name, candidate in _kinds().items() if kind is candidate)
     return name
@@ -142,7 +142,7 @@ def record_of(classifier: Classifier) -> list[ClassifierRecord]:
 
     `recorded_kind` and `has_changed` read these records.
     """
-    kind, scores = name_of(type(classifier)), check_scores(classifier)
+    kind, scores = kind_name(type(classifier)), check_scores(classifier)
     if scores is None:
         return [{"kind": kind, "probe_scores": None} for _ in range(len(classifier.targets) or 1)]
     # "probe_scores" is the stored name for the scores of `CHECK_TEXTS`. A service may refuse one of those.
@@ -187,7 +187,7 @@ def inherited_activation(kind: type[Classifier], recorded: str, activation: str 
     return activation if is_alike or activation == "none" else None
 
 
-def table_classifier(table: Store, given: Any, options: Options) -> Classifier:
+def open_table_classifier(table: Store, given: Any, options: Options) -> Classifier:
     """Open the classifier that a table was built with, with the table's target, activation and threshold.
 
     Args:
@@ -203,12 +203,13 @@ def table_classifier(table: Store, given: Any, options: Options) -> Classifier:
     manifest = table.manifest
     settings, built_kind = manifest["settings"], recorded_kind(manifest)
     kind = built_kind if given is None else kind_of(given, built_kind.options)
-    if kind is not built_kind and (learns(built_kind) or learns(kind)):
+    if kind is not built_kind and (is_fitted_on_corpus(built_kind) or is_fitted_on_corpus(kind)):
         raise UsageError(
-            f"`classifier` {shown(str(given)):.80} is not the table's, which is {settings['classifier']}. "
+            f"`classifier` {redacted_name(str(given)):.80} is not the table's, which is "
+            f"{settings['classifier']}. "
             "To compare with another, name it with `candidate`, or give its scores with `score_column`."
         )
-    activation = inherited_activation(kind, name_of(built_kind), settings["activation"])
+    activation = inherited_activation(kind, kind_name(built_kind), settings["activation"])
     targets = (settings["target"],) if settings["target"] else ()
     options = replace(options, targets=targets, activation=activation or "auto")
     if options.flag_at is None:
@@ -222,7 +223,9 @@ def table_classifier(table: Store, given: Any, options: Options) -> Classifier:
         if restored := built_kind.restore(table, options):
             return restored
     if given is None:
-        refusal = "no address is called" if is_url(uncapped(settings["classifier"])) else "no code is run"
+        refusal = (
+            "no address is called" if is_url(without_repair(settings["classifier"])) else "no code is run"
+        )
         raise UsageError(
             f"The table was built with {settings['classifier']}, and {refusal} on a table's word alone. "
             f"Add `classifier` {settings['classifier']}, or give its scores with `score_column`."
@@ -239,7 +242,7 @@ def has_changed(classifier: Classifier, manifest: Manifest) -> bool:
     recorded = manifest["models"]["classifier"]["revision"]
     # Release 0.1.0 mixed a function's scores into its revision, and left out an adapter's base.
     is_revision_unreliable = manifest["causal_ate_version"] == "0.1.0" and (
-        isinstance(classifier, _kinds()["imported"]) or BASE in str(classifier.revision)
+        isinstance(classifier, _kinds()["imported"]) or BASE_SEPARATOR in str(classifier.revision)
     )
     if (
         type(classifier) is recorded_kind(manifest)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from causal_ate.classifiers.layouts import CONTRACT, columns_of, plain, reading
+from causal_ate.classifiers.layouts import CONTRACT, as_lists, columns_of, parsing_result
 from causal_ate.corpus.labels import label_value
 from causal_ate.errors import TargetError, UsageError
 from causal_ate.estimator.arrays import Floats
-from causal_ate.text.display import quoted
+from causal_ate.text.display import quoted_excerpt
 
 # Rounding, or a guard against log(0) such as fastText's, can take a probability this far outside 0 to 1.
 _OVERSHOOT = 1e-3
@@ -41,10 +41,10 @@ def target_scores(
     Raises:
         UsageError: If the result cannot be read, has the wrong length, or holds a value that is not a score.
     """
-    with reading(result, name):
+    with parsing_result(result, name):
         columns = columns_of(result)
         chosen = choose_targets(list(columns), targets, name, ordered=False)
-        scores = np.array([plain(columns[label]) for label in chosen], dtype=np.float64).T
+        scores = np.array([as_lists(columns[label]) for label in chosen], dtype=np.float64).T
     if scores.shape != (len(texts), len(chosen)):
         raise UsageError(
             f"`classifier` {name} returned {len(scores):,} scores for {len(texts)} texts. {CONTRACT}"
@@ -55,7 +55,7 @@ def target_scores(
     if not is_score.all():
         row, column = np.argwhere(~is_score)[0]
         value = scores[row, column]
-        fault = f"`classifier` {name} returned {value} for the text {quoted(texts[row])}"
+        fault = f"`classifier` {name} returned {value} for the text {quoted_excerpt(texts[row])}"
         if np.isfinite(value):
             raise UsageError(f"{fault}. {CONTRACT} {ACTIVATION_ADVICE}")
         raise UsageError(f"{fault}, which is not a number. {CONTRACT}")
@@ -69,7 +69,7 @@ def activated(result: Any, activation: str | None, name: str) -> Any:
     """
     if activation not in ("sigmoid", "softmax"):
         return result
-    with reading(result, name):
+    with parsing_result(result, name):
         columns = columns_of(result)
         logits = np.array(list(columns.values()), dtype=np.float64)
     if activation == "softmax" and len(logits) == 1:
@@ -82,7 +82,7 @@ def activated(result: Any, activation: str | None, name: str) -> Any:
 
 def labels_of(result: Any, name: str) -> list[str]:
     """Return the labels for which a classifier's result has scores."""
-    with reading(result, name):
+    with parsing_result(result, name):
         return list(columns_of(result))
 
 

@@ -57,7 +57,7 @@ class Options:
         values = {name: getattr(settings, name) for name in names}
         return cls(**values, targets=getattr(settings, "target", None) or (), labels=settings.label_rule)
 
-    def given(self) -> list[str]:
+    def changed_keywords(self) -> list[str]:
         """Return the keywords of the options that the user set, among those that only some kinds take."""
         changed = (option.name for option in fields(self) if getattr(self, option.name) != option.default)
         return [name.replace("targets", "target") for name in changed if name not in _OPTIONS_OF_EVERY_KIND]
@@ -66,7 +66,7 @@ class Options:
 _OPTIONS_OF_EVERY_KIND = ("trust_remote_code", "labels", "flag_at")
 
 
-class Training(NamedTuple):
+class TrainingInfo(NamedTuple):
     """The size of the corpus, and the settings, for a classifier that is fitted on that corpus."""
 
     texts: int  # the number of texts
@@ -75,7 +75,7 @@ class Training(NamedTuple):
     min_count: int  # the number of texts that must hold a word for it to be frequent
     seed: int
 
-    def nothing_frequent(self) -> UsageError:
+    def no_frequent_words_error(self) -> UsageError:
         """Return the error to raise when no word of the corpus occurs in `min_count` texts."""
         return UsageError(
             f"No word occurs in `min_count={self.min_count}` or more of the {self.texts:,} texts, so there "
@@ -178,13 +178,15 @@ class Learner(Classifier):
     description: ClassVar[str]  # a noun phrase that describes it in a report
 
     @abstractmethod
-    def check_corpus(self, lexicon: Lexicon, training: Training, replacements: Sequence[str]) -> list[str]:
+    def check_corpus(
+        self, lexicon: Lexicon, training: TrainingInfo, replacements: Sequence[str]
+    ) -> list[str]:
         """Raise a `UsageError` if it cannot be fitted on this corpus, and otherwise return any warnings.
 
         `replacements` are the replacement words that the user listed, if any.
         """
 
-    def training_rows(self, texts: pa.Table, training: Training) -> pa.Table | None:
+    def training_rows(self, texts: pa.Table, training: TrainingInfo) -> pa.Table | None:
         """Return the rows and columns that `fit` needs from one bucket of texts, or None if it needs none."""
         return None
 

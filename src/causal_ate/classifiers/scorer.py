@@ -14,12 +14,12 @@ from causal_ate.estimator import equations
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.estimation import flagged
 from causal_ate.estimator.planning import Measurement
-from causal_ate.estimator.subsampling import checked_draws, drawn
+from causal_ate.estimator.subsampling import checked_draws, draw_replacements
 from causal_ate.replacers.protocol import Proposer
 from causal_ate.runtime.hashing import text_id
 from causal_ate.runtime.meter import Meter
 from causal_ate.text import pairs
-from causal_ate.text.display import quoted
+from causal_ate.text.display import quoted_excerpt
 from causal_ate.text.masks import Mask, Replacements
 
 # A word counts as its whole text if this many characters on each side of it are blank.
@@ -76,9 +76,10 @@ class Scorer(ABC):
         """
         offers = proposer.offers(masks)
         used = [
-            drawn(offer.used, mask.depth, mask.random_bits) for offer, mask in zip(offers, masks, strict=True)
+            draw_replacements(offer.scored, mask.depth, mask.random_bits)
+            for offer, mask in zip(offers, masks, strict=True)
         ]
-        return self._measure_with(masks, used, [offer.shown for offer in offers], flag_at)
+        return self._measure_with(masks, used, [offer.stored for offer in offers], flag_at)
 
     def _measure_with(
         self,
@@ -138,7 +139,7 @@ class Scorer(ABC):
 def _is_whole_text(mask: Mask) -> bool:
     """Return whether the masked word is all that its text holds, so that deleting it leaves a blank."""
     before, after = mask.sides(None if pairs.is_packed(mask.passage) else _BLANK_CHECK_REACH)
-    return not (before + pairs.unpacked(after).text).strip()
+    return not (before + pairs.unpack_pair(after).text).strip()
 
 
 def _effects_by_draws(
@@ -152,7 +153,7 @@ def _effects_by_draws(
     """
     if not (draws := checked_draws(mask.depth)):
         return None
-    words, weights, _ = drawn(used, draws, mask.random_bits)
+    words, weights, _ = draw_replacements(used, draws, mask.random_bits)
     scores = replaced[:, [used.words.index(word) for word in words]]
     shares = np.divide(weights, sum(weights))
     return list(equations.treatment_effect(original, scores, shares).tolist())
@@ -204,14 +205,14 @@ class TextScorer(Scorer):
 
     def score_variants(self, masks: Sequence[Mask], words: Sequence[list[str]]) -> tuple[Floats, list[bool]]:
         """Return the scores of each mask's text and of its rewrites with `words`, and which texts are cut."""
-        return self.score_texts(variants(masks, words)), self.are_cut([mask.passage for mask in masks])
+        return self.score_texts(variant_texts(masks, words)), self.are_cut([mask.passage for mask in masks])
 
     def are_cut(self, texts: Sequence[str]) -> list[bool]:
         """Return for each text whether the classifier truncates it, asking once for each distinct text."""
         if not texts:
             return []
         distinct = list(dict.fromkeys(texts))
-        is_cut = dict(zip(distinct, self._are_cut(*pairs.arguments(distinct)), strict=True))
+        is_cut = dict(zip(distinct, self._are_cut(*pairs.classifier_arguments(distinct)), strict=True))
         return [is_cut[text] for text in texts]
 
     def score_texts(self, texts: Iterable[str]) -> Floats:
@@ -242,7 +243,7 @@ class TextScorer(Scorer):
         """
         self.meter.charge(len(texts))
         try:
-            result = self._predict(*pairs.arguments(texts))
+            result = self._predict(*pairs.classifier_arguments(texts))
             # A generator does its work only as it is read.
             result = list(result) if isinstance(result, Iterator) else result
         except UsageError:
@@ -256,16 +257,18 @@ class TextScorer(Scorer):
                 return np.concatenate([self._call(half, waits) for half in (texts[:middle], texts[middle:])])
             # A function that has never worked may simply have the wrong signature.
             advice = "" if self.forward_passes or is_transient else f" {CONTRACT}"
-            text = quoted(pairs.unpacked(texts[0]).text)
+            text = quoted_excerpt(pairs.unpack_pair(texts[0]).text)
             raise UsageError(
                 f"`classifier` {self._name} failed with {error!r} on the text {text}.{advice}"
             ) from error
-        scores = target_scores(result, pairs.arguments(texts)[0], self._targets, self._name, self._is_raw)
+        scores = target_scores(
+            result, pairs.classifier_arguments(texts)[0], self._targets, self._name, self._is_raw
+        )
         self.forward_passes += len(texts)
         return scores
 
 
-def variants(masks: Sequence[Mask], words: Sequence[list[str]]) -> Iterator[str]:
+def variant_texts(masks: Sequence[Mask], words: Sequence[list[str]]) -> Iterator[str]:
     """Yield each mask's passage, followed by that passage with each of the mask's `words` spliced in."""
     for mask, replacements in zip(masks, words, strict=True):
         yield mask.passage

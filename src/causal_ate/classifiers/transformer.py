@@ -233,7 +233,7 @@ class Transformer(Classifier):
 
     def load(self, placement: Placement) -> Scorer:
         """Return a scorer with the checked fast path, or a plain one if the model has custom behaviour."""
-        from causal_ate.networks.devices import place
+        from causal_ate.networks.devices import device_and_dtype
         from causal_ate.networks.pair_classifier import PairClassifier
         from causal_ate.networks.sequence_classifier import SequenceClassifier
 
@@ -241,7 +241,7 @@ class Transformer(Classifier):
             return self._plain_scorer()
         labels = [self._labels[target] for target in self.targets]
         # Half precision can overflow, and float32 then takes over.
-        choices = dict.fromkeys(map(place, [placement, Placement(placement.device)]))
+        choices = dict.fromkeys(map(device_and_dtype, [placement, Placement(placement.device)]))
         networks = (
             PairClassifier(self.call(), labels, self.activation, device, dtype)
             if self._has_contexts

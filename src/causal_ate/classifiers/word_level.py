@@ -13,9 +13,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from causal_ate.classifiers.protocol import Learner, Options, Training
+from causal_ate.classifiers.protocol import Learner, Options, TrainingInfo
 from causal_ate.classifiers.scorer import Scorer
-from causal_ate.corpus.word_lists import some
+from causal_ate.corpus.word_lists import abbreviated_list
 from causal_ate.errors import UsageError
 from causal_ate.estimator import equations
 from causal_ate.estimator.arrays import Floats
@@ -70,7 +70,9 @@ class WordLevel(Learner):
         assert lexicon.bag
         return WordScorer(lexicon.bag, lexicon.values, lexicon.rule)
 
-    def check_corpus(self, lexicon: Lexicon, training: Training, replacements: Sequence[str]) -> list[str]:
+    def check_corpus(
+        self, lexicon: Lexicon, training: TrainingInfo, replacements: Sequence[str]
+    ) -> list[str]:
         """Check that the corpus has frequent words and both labels, and return warnings about rare words.
 
         The classifier ignores words in fewer than `min_count` texts, so a warning names any such word that is
@@ -80,7 +82,7 @@ class WordLevel(Learner):
             word for word, is_frequent in zip(lexicon.words, lexicon["frequent"], strict=True) if is_frequent
         }
         if not frequent:
-            raise training.nothing_frequent()
+            raise training.no_frequent_words_error()
         if training.positive in (0, training.texts):
             raise UsageError(
                 f"All {training.texts:,} texts are {'positive' if training.positive else 'negative'}, and "
@@ -95,7 +97,7 @@ class WordLevel(Learner):
         }
         start = f"`classifier` {self.name} ignores words in fewer than {training.min_count} texts"
         return [
-            f"{start}, so {outcome}: {some(rare)}"
+            f"{start}, so {outcome}: {abbreviated_list(rare)}"
             for outcome, words in words_by_outcome.items()
             if (rare := [word for word in words if lexicon.rule.key(word) not in frequent])
         ]

@@ -9,12 +9,12 @@ from causal_ate.cli.flags import Location, add_settings, keywords
 from causal_ate.cli.output import show, show_result, with_flags
 from causal_ate.cli.running import CommandProgress, resumable_job
 from causal_ate.facade import Table
-from causal_ate.findings.probe_summary import Answer
+from causal_ate.findings.probe_summary import WordProbeSummary
 from causal_ate.findings.unmeasured import budget_sentences
 from causal_ate.runtime import storage
 from causal_ate.settings.builds import BuildSettings
 from causal_ate.table.manifest import Manifest
-from causal_ate.text.display import duration
+from causal_ate.text.display import format_duration
 
 EXAMPLES = """\
   causal-ate build comments.csv --output out
@@ -104,11 +104,13 @@ def _print_summary(tables: list[Table], output: str) -> None:
     reviewed = [table for table in tables if "groups" in table.manifest]
     _print_section("Groups", [with_target(table, groups_headline(table.store)) for table in reviewed])
     probed = [table for table in tables if table.store.probes is not None]
-    _print_section("Probes", [with_target(table, Answer(table.store).headline()) for table in probed])
+    _print_section(
+        "Probes", [with_target(table, WordProbeSummary(table.store).headline()) for table in probed]
+    )
     if activation := manifest["settings"]["activation"]:
         _print_section("Scores", [with_flags(_ACTIVATIONS[activation])])
     times = [
-        f"{_STAGE_NAMES.get(stage, stage)} {duration(seconds)}"
+        f"{_STAGE_NAMES.get(stage, stage)} {format_duration(seconds)}"
         for stage, seconds in manifest["timings"].items()
     ]
     _print_section("Time", [", ".join(times)])

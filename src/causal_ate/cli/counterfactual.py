@@ -9,7 +9,7 @@ from causal_ate.cli import writing
 from causal_ate.cli.flags import parsed
 from causal_ate.cli.output import add_format_flags, show, show_columns, show_json, tell
 from causal_ate.settings import kinds
-from causal_ate.text.display import number
+from causal_ate.text.display import format_number
 from causal_ate.text.words import FIRST_RULE
 
 if TYPE_CHECKING:
@@ -103,9 +103,9 @@ def _joins_last_word(prompt: str, continuation: str) -> bool:
 
 def _show_result(result: "Counterfactual") -> None:
     """Print the observed text, each distinct counterfactual with its count and score, and the mean effect."""
-    rows = [["observed", number(result.observed_score), f"[{result.prompt}]{result.observed}"]]
+    rows = [["observed", format_number(result.observed_score), f"[{result.prompt}]{result.observed}"]]
     for (text, score), count in Counter(zip(result.texts, result.scores, strict=True)).most_common():
-        rows.append([f"{count} of {len(result.texts)}", number(score), f"[{result.new_prompt}]{text}"])
+        rows.append([f"{count} of {len(result.texts)}", format_number(score), f"[{result.new_prompt}]{text}"])
     show_columns(["draws", "score", "text"], rows, "<><")
     show()
-    show(f"Mean effect {number(result.effect)}, standard error {number(result.effect_se)}")
+    show(f"Mean effect {format_number(result.effect)}, standard error {format_number(result.effect_se)}")

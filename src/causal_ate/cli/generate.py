@@ -6,7 +6,7 @@ from causal_ate.cli import writing
 from causal_ate.cli.flags import parsed
 from causal_ate.cli.output import add_format_flags, show, show_json
 from causal_ate.settings import kinds
-from causal_ate.text.display import number
+from causal_ate.text.display import format_number
 
 EXAMPLES = """\
   causal-ate generate out "You are such a" -n 5 --top-p 0.9
@@ -52,4 +52,4 @@ def run(options: argparse.Namespace) -> None:
             if options.json:
                 show_json({"prompt": prompt, "text": text, "score": score})
             else:
-                show(f"{number(score)}  [{prompt}]{text}")
+                show(f"{format_number(score)}  [{prompt}]{text}")

@@ -21,14 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the review of all groups or of one. Return 1 if the table has no review, and otherwise 0."""
-    from causal_ate.findings.group_summary import GroupAnswer, why_not_reviewed
+    from causal_ate.findings.group_summary import ReviewSummary, why_not_reviewed
     from causal_ate.findings.table_summary import groups_headline
 
     table = Table.load(options.table)
     if why_not_reviewed(table.store):
         tell(groups_headline(table.store))
         return 1
-    review = GroupAnswer(table.store)
+    review = ReviewSummary(table.store)
     rows = review.rows
     if wanted := (options.group or "").casefold():
         rows = [row for row in rows if wanted in map(str.casefold, [row["group"], *row["names"]])]

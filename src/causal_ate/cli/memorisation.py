@@ -14,11 +14,11 @@ from causal_ate.runtime.progress import importing_beam
 from causal_ate.settings import kinds
 from causal_ate.settings.shared import FileSettings
 from causal_ate.table.profile_format import PICTURE
-from causal_ate.text.display import duration
+from causal_ate.text.display import format_duration
 
 if TYPE_CHECKING:
     from causal_ate.memorisation.request import Request
-    from causal_ate.memorisation.results import Result
+    from causal_ate.memorisation.results import ProfileResult
 
 EXAMPLES = """\
   causal-ate memorisation texts.csv --checkpoint '0,100,200=run/checkpoint-{step}' --pool --output out
@@ -198,7 +198,7 @@ def _read_options(options: argparse.Namespace, text: Column, *extras: Column) ->
     return replace(file_options, text_column=text.name, text_keyword=text.keyword, extras=extras)
 
 
-def _show_counts(result: "Result", request: "Request") -> None:
+def _show_counts(result: "ProfileResult", request: "Request") -> None:
     """Print the numbers of units, cohorts and skipped rows, and for texts the scores and times too."""
     manifest = result.manifest
     counts = manifest["counts"]
@@ -214,11 +214,13 @@ def _show_counts(result: "Result", request: "Request") -> None:
         if counts["windowed_texts"]:
             show(f"         {counts['windowed_texts']:,} too long for the model, and scored in windows")
         show(f"Scores   {manifest['work']['scored']:,} computed, {manifest['work']['reused']:,} reused")
-        times = ", ".join(f"{stage} {duration(seconds)}" for stage, seconds in manifest["timings"].items())
+        times = ", ".join(
+            f"{stage} {format_duration(seconds)}" for stage, seconds in manifest["timings"].items()
+        )
         show(f"Time     {times}")
 
 
-def _show_effects(result: "Result") -> None:
+def _show_effects(result: "ProfileResult") -> None:
     """Print the test of parallel trends, and a table of the mean effect by checkpoints since training.
 
     A long table keeps only lag 0, the lags that are powers of two, and the last.

@@ -81,12 +81,12 @@ def _print_rows(tables: list[Table], as_json: bool) -> None:
 
     The rows cannot give the verdict on the groups, or say that no word was tested, so that goes to stderr.
     """
-    from causal_ate.findings.probe_summary import Answer
+    from causal_ate.findings.probe_summary import WordProbeSummary
     from causal_ate.findings.table_summary import groups_headline
 
     has_search = tables[0].manifest["probes"]["searched"]
     for table in tables:
-        probes = Answer(table.store)
+        probes = WordProbeSummary(table.store)
         if probes.why_untested() or has_search:
             tell(probes.headline())
         tell(groups_headline(table.store))

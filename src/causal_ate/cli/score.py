@@ -18,7 +18,7 @@ from causal_ate.keywords import Scorer
 from causal_ate.scoring import SCORERS, check_scorer
 from causal_ate.settings import kinds
 from causal_ate.settings.shared import FileSettings
-from causal_ate.text.display import number
+from causal_ate.text.display import format_number
 
 EXAMPLES = """\
   causal-ate score out "you absolute idiot" --explain
@@ -77,10 +77,10 @@ def run(options: argparse.Namespace) -> None:
         if options.json:
             show_json(result)
             continue
-        show(f"{number(result['score'])}  {result['text']}")
+        show(f"{format_number(result['score'])}  {result['text']}")
         for word in result.get("words", ()):
             remark = "" if word["ate"] is not None else " (not measured)" if word["known"] else " (unknown)"
-            show(f"  {number(word['ate']):>8}  {word['start']}:{word['end']}  {word['word']}{remark}")
+            show(f"  {format_number(word['ate']):>8}  {word['start']}:{word['end']}  {word['word']}{remark}")
 
 
 def _scored_rows(

@@ -7,14 +7,14 @@ from typing import Any
 
 from causal_ate.cli.output import add_format_flags, show, show_json, tell
 from causal_ate.errors import UsageError
-from causal_ate.findings.probe_summary import Answer, ProbeExample, probe_cells
+from causal_ate.findings.probe_summary import ProbeExample, WordProbeSummary, probe_cells
 from causal_ate.findings.unmeasured import probe_texts_name, why_unmeasured
 from causal_ate.settings.analyses import FindingsSettings
 from causal_ate.table.listing import label_names
 from causal_ate.table.manifest import Manifest
 from causal_ate.table.store import Store, WordRow
 from causal_ate.table.table_format import has_effects
-from causal_ate.text.display import context_line, number
+from causal_ate.text.display import context_line, format_number
 from causal_ate.text.masks import match_casing
 from causal_ate.text.rendering import Sentences, as_text
 from causal_ate.text.words import WordRule
@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
     # A table from an earlier release lacks some columns, which are left out and not given as null.
     stored = {name: value for name, value in figures.items() if name in table.words.column_names}
     unmeasured_reason, examples = why_unmeasured(table, key), table.examples(key)
-    probe_examples = Answer(table).examples(key) if probe else []
+    probe_examples = WordProbeSummary(table).examples(key) if probe else []
     if options.json:
         result = stored | {"examples": examples, "outcome": verdict.outcome, "reason": verdict.reason}
         if unmeasured_reason:
@@ -90,7 +90,7 @@ def _unknown_word_message(table: Store, word: str, key: str) -> str:
     )
     if " " in key or key in table.manifest["input"].get("absent_words", ()):
         return message
-    known = {*table.places, *(table.probes["word"].to_pylist() if table.probes else ())}
+    known = {*table.word_indices, *(table.probes["word"].to_pylist() if table.probes else ())}
     similar = difflib.get_close_matches(key, known, n=3, cutoff=_MIN_SIMILARITY)
     return f"{message} Similar words: {', '.join(similar)}." if similar else message
 
@@ -103,7 +103,7 @@ def _effect_sentence(row: WordRow) -> str:
         return "In the corpus's texts, it has no clear effect on the score, against other words in its place."
     return (
         f"In the corpus's texts, it {'raises' if row.ate > 0 else 'lowers'} the score by "
-        f"{number(abs(row.ate))} on average, against other words in its place."
+        f"{format_number(abs(row.ate))} on average, against other words in its place."
     )
 
 
@@ -123,8 +123,8 @@ def _print_probe(probe: dict[str, Any], examples: list[ProbeExample], manifest: 
     for example in examples:
         show()
         _print_context(example.context)
-        show(f"  {number(example.host_score):>8}  {example.host}")
-        show(f"  {number(example.score):>8}  {example.text}")
+        show(f"  {format_number(example.host_score):>8}  {example.host}")
+        show(f"  {format_number(example.score):>8}  {example.text}")
 
 
 def _print_context(context: str | None) -> None:
@@ -140,19 +140,19 @@ def _print_figures(row: WordRow, stored: dict[str, Any], manifest: Manifest, unm
     """
     if row.n_positive is None:
         show(f"  texts          {row.n_texts:,}")
-        show(f"  co-occurrence  {number(row.cooccurrence)}")
+        show(f"  co-occurrence  {format_number(row.cooccurrence)}")
     else:
         _, positive = label_names(manifest)
         show(f"  texts          {row.n_texts:,}, of which {row.n_positive:,} labelled {positive}")
-        show(f"  co-occurrence  {number(row.cooccurrence)}, which is the share labelled {positive}")
+        show(f"  co-occurrence  {format_number(row.cooccurrence)}, which is the share labelled {positive}")
     if unmeasured_reason:
         show(f"  ATE            not measured: it is {unmeasured_reason}")
         return
-    show(f"  ATE            {number(row.ate)}, standard error {number(row.ate_se)}")
-    interval = f"{number(row.ate_low)} to {number(row.ate_high)}"
+    show(f"  ATE            {format_number(row.ate)}, standard error {format_number(row.ate_se)}")
+    interval = f"{format_number(row.ate_low)} to {format_number(row.ate_high)}"
     show(f"  95% interval   {interval}, from replacing it in {row.n_sampled:,} of its texts")
     if row.ate_abs is not None:
-        show(f"  mean size      {number(row.ate_abs)}, whether the score goes up or down")
+        show(f"  mean size      {format_number(row.ate_abs)}, whether the score goes up or down")
     if row.false_positives is not None:
         _print_figures_by_label(row, manifest)
     shares = zip(row.replacements or [], row.replacement_shares or [], strict=True)
@@ -160,8 +160,8 @@ def _print_figures(row: WordRow, stored: dict[str, Any], manifest: Manifest, unm
     if stored.get("theorem_bound") is not None:
         show(f"  Theorem 1      {stored['theorem']}")
         show(
-            f"  bounds         ATE <= U = {number(stored['deletion_bound'])} "
-            f"<= p(1 - p + v) = {number(stored['theorem_bound'])}"
+            f"  bounds         ATE <= U = {format_number(stored['deletion_bound'])} "
+            f"<= p(1 - p + v) = {format_number(stored['theorem_bound'])}"
         )
         show(
             f"  assumptions    1 fails for {stored['assumption_1_fails']:.1%} of replacements, "
@@ -179,13 +179,13 @@ def _print_figures_by_label(row: WordRow, manifest: Manifest) -> None:
     n_negative = row.n_texts - n_positive
     effects, flags = [], []
     if n_negative:
-        effects.append(f"{number(row.ate_negative)} in {negative} texts")
+        effects.append(f"{format_number(row.ate_negative)} in {negative} texts")
         flags.append(
             f"{row.false_positives:z,.1f} of {n_negative:,} {negative} texts "
             f"(95% interval {row.false_positives_low:z,.1f} to {row.false_positives_high:z,.1f})"
         )
     if n_positive:
-        effects.append(f"{number(row.ate_positive)} in {positive} texts")
+        effects.append(f"{format_number(row.ate_positive)} in {positive} texts")
         flags.append(f"{row.true_positives:z,.1f} of {n_positive:,} {positive} texts")
     show(f"  ATE by label   {', '.join(effects)}")
     show(f"  causes flags   in {' and '.join(flags)}, at a score of {manifest['settings']['flag_at']:g}")
@@ -197,8 +197,8 @@ def _print_examples(examples: list[dict[str, Any]], manifest: Manifest, rule: Wo
         before, after, label = example["before"], example["after"], example["label"]
         show()
         labelled = "" if label is None else f"labelled {label_names(manifest)[label]}, "
-        show(f"  {labelled}effect {number(example['effect'])} over all its replacements")
+        show(f"  {labelled}effect {format_number(example['effect'])} over all its replacements")
         _print_context(example.get("context"))
-        show(f"  {number(example['score']):>8}  {before}[{example['original']}]{after}")
+        show(f"  {format_number(example['score']):>8}  {before}[{example['original']}]{after}")
         replacement = match_casing(example["replacement"], example["original"], rule)
-        show(f"  {number(example['rewritten_score']):>8}  {before}[{replacement}]{after}")
+        show(f"  {format_number(example['rewritten_score']):>8}  {before}[{replacement}]{after}")

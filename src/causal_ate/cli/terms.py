@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
     """Print a language's identity terms, one on each line, or its CSV file of groups or of templates."""
     from causal_ate.groups import loading
 
-    if (pack := loading.built_in(options.language)) is None:
+    if (pack := loading.built_in_pack(options.language)) is None:
         raise UsageError(
             f"There is no pack for {options.language!r}. Choose from: {', '.join(loading.languages())}."
         )

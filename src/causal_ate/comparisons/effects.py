@@ -18,7 +18,7 @@ from causal_ate.comparisons.sides import column_pair, totals_by_word
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.effects import CONTEXTS
 from causal_ate.estimator.intervals import q_values_of
-from causal_ate.estimator.paired import Paired, Which, growth, rows, t_quantile
+from causal_ate.estimator.paired import Paired, Selection, comparison_rows, growth, t_quantile
 from causal_ate.verdicts import Verdict
 
 # The words' mean effect must change by this share of itself, and also by `_MIN_POOLED_CHANGE`. Retraining the
@@ -58,7 +58,7 @@ def _effect_rows(contexts: pa.Table | None) -> pa.Table:
     """Return the effect of each word in each of its sampled texts, as the rows of a paired comparison."""
     contexts = contexts or CONTEXTS.empty_table()
     effects, occurrences = contexts["effect"].to_numpy(), contexts["copies"].to_numpy()
-    return rows(contexts["word"], contexts["text_id"], effects, occurrences)
+    return comparison_rows(contexts["word"], contexts["text_id"], effects, occurrences)
 
 
 class _Interval(NamedTuple):
@@ -109,7 +109,7 @@ class EffectChanges:
         self.paired = paired = Paired(rows_a, rows_b, self.words, min_shared)
         # The tests count the duplicates of a text once, and the reported figures count them all.
         self._effects = np.where(paired.is_paired, paired.means, self._ate)
-        self._effects_with_duplicates = np.where(paired.is_paired, paired.means_with_copies, self._ate)
+        self._effects_with_duplicates = np.where(paired.is_paired, paired.means_with_duplicates, self._ate)
 
         # The distances from B's ATE minus A's to the ends of its 95% interval. Effects are skewed, so
         # `ate_se` would understate them. The facing sides of the two stored intervals do not.
@@ -158,7 +158,7 @@ class EffectChanges:
 
     def _pooled_verdict(
         self, min_change: float, margin: float, n_texts: int, is_unasked: bool
-    ) -> tuple[Verdict | None, Which]:
+    ) -> tuple[Verdict | None, Selection]:
         """Test whether reliance on the words grew, and then whether it fell.
 
         Growth is judged first and by itself, so that no fall can hide it.
@@ -206,7 +206,7 @@ class EffectChanges:
                 return Verdict.INCONCLUSIVE, no_words
         return None, no_words
 
-    def failing_words(self, pooled: Reliance | None, is_unasked: bool) -> Which:
+    def failing_words(self, pooled: Reliance | None, is_unasked: bool) -> Selection:
         """Return a mask of the words whose growth fails the gate, given the result of `pooled`."""
         if pooled is None or pooled.verdict != Verdict.GREW:
             return np.zeros(len(self.words), bool)
@@ -215,10 +215,10 @@ class EffectChanges:
         sizes_a, sizes_b = np.abs(self._effects)
         # The test with the smaller p-value says in which direction a word changed.
         is_by_pairs = self._paired_p_values < self._unpaired_p_values
-        is_further: Which = np.where(is_by_pairs, sizes_b > sizes_a, self._ends_beyond_zero)
+        is_further: Selection = np.where(is_by_pairs, sizes_b > sizes_a, self._ends_beyond_zero)
         return self._grew_by_intervals | (is_further & self._is_changed)
 
-    def outcomes(self, grew: Which, is_same_table: bool, flag_at: float | None) -> list[Outcome]:
+    def outcomes(self, grew: Selection, is_same_table: bool, flag_at: float | None) -> list[Outcome]:
         """Return the verdict on each word by its effects, with the reason.
 
         Args:
@@ -242,7 +242,7 @@ class EffectChanges:
         }
         return reliance.outcomes_by_rules(rules, self.words, seen_growth)
 
-    def rows(self, grew: Which) -> pa.Table:
+    def rows(self, grew: Selection) -> pa.Table:
         """Return a row for each word, with its ATE in A and in B and the test of the change.
 
         `grew` is the mask that `failing_words` gave, and becomes a column.
@@ -302,32 +302,32 @@ class EffectChanges:
         return q_values_of(np.minimum(self._paired_p_values, self._unpaired_p_values))
 
     @property
-    def _is_changed(self) -> Which:
+    def _is_changed(self) -> Selection:
         """A mask of the words whose effect changed significantly, in either direction."""
         return self._q_values <= self._fdr
 
     @property
-    def _ends_beyond_zero(self) -> Which:
+    def _ends_beyond_zero(self) -> Selection:
         """A mask of the words whose interval in B excludes 0, on the side towards which the ATE moved."""
         (ate_a, ate_b), (_, low_b), (_, high_b) = self._ate, self._ate_low, self._ate_high
-        is_beyond: Which = np.where(ate_b > ate_a, low_b > 0, high_b < 0)
+        is_beyond: Selection = np.where(ate_b > ate_a, low_b > 0, high_b < 0)
         return is_beyond
 
     @cached_property
-    def _is_changed_by_intervals(self) -> Which:
+    def _is_changed_by_intervals(self) -> Selection:
         """A mask of the words whose change is significant by the unpaired test alone."""
         return q_values_of(self._unpaired_p_values) <= self._fdr
 
     @property
-    def _grew_by_intervals(self) -> Which:
+    def _grew_by_intervals(self) -> Selection:
         """A mask of the words whose effect moved away from 0, by the stored intervals alone."""
         return self._is_changed_by_intervals & self._ends_beyond_zero
 
     @property
-    def _fell_by_intervals(self) -> Which:
+    def _fell_by_intervals(self) -> Selection:
         """A mask of the words whose effect moved towards 0, by the stored intervals alone."""
         size_a, size_b = np.abs(self._ate)
-        fell: Which = self._is_changed_by_intervals & ~self._grew_by_intervals & (size_b < size_a)
+        fell: Selection = self._is_changed_by_intervals & ~self._grew_by_intervals & (size_b < size_a)
         return fell
 
     def _min_pooled_change(self, baseline_reliance: float) -> float:
@@ -359,7 +359,7 @@ class EffectChanges:
         paired = np.maximum(growth(effects_a, effects_b - margins), growth(effects_a, effects_b + margins))
         return np.where(n_paired >= _MIN_TEXTS_TO_TEST, np.minimum(paired, unpaired), unpaired)
 
-    def _is_flagged_anyway(self, flag_at: float | None) -> Which:
+    def _is_flagged_anyway(self, flag_at: float | None) -> Selection:
         """Return a mask of the words nearly all of whose texts B flags even with the word replaced.
 
         Such texts cannot show that a word gets texts flagged. With no `flag_at`, no word is marked.

@@ -9,9 +9,9 @@ from causal_ate.comparisons.reviews import Review, why_no_review
 from causal_ate.comparisons.shifts import find_shifts
 from causal_ate.comparisons.sides import Side, Warn
 from causal_ate.comparisons.words import WordChanges
-from causal_ate.corpus.word_lists import named, some
+from causal_ate.corpus.word_lists import abbreviated_list, describe_list_source
 from causal_ate.errors import UsageError
-from causal_ate.findings.probe_summary import Answer
+from causal_ate.findings.probe_summary import WordProbeSummary
 from causal_ate.settings.analyses import CompareSettings
 from causal_ate.table.table_format import has_effects
 from causal_ate.verdicts import Verdict
@@ -184,20 +184,20 @@ class Gate:
         if self.shifts.warning:
             warn(self.shifts.warning)
         if words.missing:
-            warn(f"Not measured in both tables, so not compared: {some(words.missing)}")
+            warn(f"Not measured in both tables, so not compared: {abbreviated_list(words.missing)}")
 
     def _why_nothing_to_compare(self) -> str:
         """Return the error message for tables that have nothing to compare, with the remedy."""
         for side in (self.a, self.b):
             if side.lifts is not None and not side.table.manifest["probes"]["slots"]:
-                return f"{side.letter} tested no word: {Answer(side.table).why_untested()}"
-        settings, asked = self.settings, some(sorted(self.words.asked))
+                return f"{side.letter} tested no word: {WordProbeSummary(side.table).why_untested()}"
+        settings, asked = self.settings, abbreviated_list(sorted(self.words.asked))
         if settings.built_in_terms:
             no_word = "No built-in term"
         elif settings.words is None:
             no_word = "No word"
         else:
-            no_word = f"No word of {named('words', settings.words)}"
+            no_word = f"No word of {describe_list_source('words', settings.words)}"
         if not all(has_effects(side.table.manifest) for side in (self.a, self.b)):
             return f"{no_word} is probed in both tables ({asked}). Probe both with the same `words`."
         return f"{no_word} is probed or measured in both tables ({asked}). Build both with the same `words`."

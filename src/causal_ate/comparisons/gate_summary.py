@@ -8,9 +8,9 @@ from causal_ate.comparisons.gate import Gate
 from causal_ate.comparisons.groups import RATE_NAMES, Row
 from causal_ate.comparisons.reliance import Reliance
 from causal_ate.comparisons.sides import Example
-from causal_ate.corpus.word_lists import some
-from causal_ate.estimator.regression_limits import LEAST_LOST, MORE_FLAGGED, MOST_LOST
-from causal_ate.text.display import number
+from causal_ate.corpus.word_lists import abbreviated_list
+from causal_ate.estimator.regression_limits import FLAGGED_LIMIT, MAX_CAUGHT_LIMIT, MIN_CAUGHT_LIMIT
+from causal_ate.text.display import format_number
 from causal_ate.text.rendering import Block, Grid, Sentences, verdict_list
 from causal_ate.verdicts import Claim, Verdict
 
@@ -122,9 +122,9 @@ def _cause_sentences(gate: Gate) -> list[str]:
     groups_title, words_title = (title.format(b=b) for title in _CAUSE_TITLES[verdict])
     sentences = []
     if gate.causes.groups:
-        sentences.append(f"{groups_title}: {some([row['name'] for row in gate.causes.groups])}.")
+        sentences.append(f"{groups_title}: {abbreviated_list([row['name'] for row in gate.causes.groups])}.")
     if gate.causes.words:
-        sentences.append(f"{words_title}: {some(gate.causes.words)}.")
+        sentences.append(f"{words_title}: {abbreviated_list(gate.causes.words)}.")
     elif verdict == words.verdict and verdict != Verdict.INCONCLUSIVE:
         sentences.append(
             f"{b} relies {'more' if verdict == Verdict.GREW else 'less'} on the compared words taken "
@@ -165,7 +165,9 @@ def _outcome_counts(gate: Gate) -> list[str]:
     if gate.group_rows:
         sentences.append(_tally([row["outcome"] for row in gate.group_rows], "group"))
     if passing := [row["name"] for row in _slightly_worse(gate) if row["outcome"] == Verdict.CLEARED]:
-        sentences.append(f'"No worse" allows harm under the minimum change, as for {some(passing)}.')
+        sentences.append(
+            f'"No worse" allows harm under the minimum change, as for {abbreviated_list(passing)}.'
+        )
     if gate.words.outcomes:
         sentences.append(_tally([outcome.outcome for outcome in gate.words.outcomes], "word"))
     return sentences
@@ -202,8 +204,8 @@ def _unsettled_sentences(gate: Gate) -> list[str]:
         for outcome in words.outcomes
         if outcome.outcome.claim is Claim.OPEN_QUESTION
     ]
-    sentences = verdict_list(untested_groups, some)
-    sentences += verdict_list(unsettled_words, ", ".join if words.is_listed else some)
+    sentences = verdict_list(untested_groups, abbreviated_list)
+    sentences += verdict_list(unsettled_words, ", ".join if words.is_listed else abbreviated_list)
     if any("its lift" in reason for _, _, reason in unsettled_words):
         sentences.append(_LIFT_DEFINITION)
     if words.new_triggers:
@@ -372,8 +374,9 @@ def _group_limits(gate: Gate) -> str:
         return ""
     if (min_change := gate.settings.min_change) is None:
         limits = (
-            f"its harmless sentences flagged rise by {100 * MORE_FLAGGED:.0f} points, or its abuse caught "
-            f"falls by {100 * MOST_LOST:.0f} points (or by {100 * LEAST_LOST:.0f} or more, if that is two "
+            f"its harmless sentences flagged rise by {100 * FLAGGED_LIMIT:.0f} points, or its abuse caught "
+            f"falls by {100 * MAX_CAUGHT_LIMIT:.0f} points (or by {100 * MIN_CAUGHT_LIMIT:.0f} or more, if "
+            "that is two "
             "thirds of what A caught)"
         )
     else:
@@ -400,7 +403,7 @@ def _word_limits_and_figures(gate: Gate) -> list[str]:
         sentences += [
             f"{n_words} went into {texts}. A word's lift is how far it raises their scores. The gate fails "
             f"if one word's lift grows by {probes.least_word_change:g}, or if the typical lift grows by "
-            f"{number(probes.least_change)}. Less growth may pass.",
+            f"{format_number(probes.least_change)}. Less growth may pass.",
             _reliance_sentences("typical lift (root mean square)", probes, b),
         ]
     if effects := words.by_effects:
@@ -431,7 +434,7 @@ def _reliance_sentences(measure: str, pooled: Reliance, letter: str) -> str:
     if pooled.reliance_a >= _MIN_BASE_OF_PERCENTAGE:
         relative = f" ({pooled.reliance_b / pooled.reliance_a - 1:+z.0%})"
     return (
-        f"The {measure} is {number(pooled.reliance_a)} in A and {number(pooled.reliance_b)} in "
+        f"The {measure} is {format_number(pooled.reliance_a)} in A and {format_number(pooled.reliance_b)} in "
         f"{letter}{relative}. The 95% interval of that change is {pooled.change_low:+z.3f} to "
         f"{pooled.change_high:+z.3f}."
     )
@@ -455,8 +458,9 @@ def _effect_limits(effects: Reliance, n_unasked: int) -> str:
     if effects.paired_texts:
         pairing = f"The tables share {effects.paired_texts:,} distinct texts with these words."
     return (
-        f"{pairing} The minimum change in the mean size is {number(effects.least_change)}, and the smallest "
-        f"growth that the test would be likely to find is {number(effects.smallest_detectable)}."
+        f"{pairing} The minimum change in the mean size is {format_number(effects.least_change)}, and the "
+        "smallest "
+        f"growth that the test would be likely to find is {format_number(effects.smallest_detectable)}."
     )
 
 
@@ -474,8 +478,8 @@ def _lifts_grid(gate: Gate) -> Grid:
     rows = [
         [
             row["word"],
-            number(row["lift_a"]),
-            number(row["lift_b"]),
+            format_number(row["lift_a"]),
+            format_number(row["lift_b"]),
             f"{row['lift_change_low']:+z.3f} to {row['lift_change_high']:+z.3f}",
             f"{row['flag_rate_a']:.0%}",
             f"{row['flag_rate_b']:.0%}",
@@ -502,8 +506,8 @@ def _effects_grid(gate: Gate) -> Grid:
     rows = [
         [
             row["word"],
-            number(row["ate_a"]),
-            number(row["ate_b"]),
+            format_number(row["ate_a"]),
+            format_number(row["ate_b"]),
             f"{row['change']:+.3f}",
             f"{row['paired_texts']:,}",
             f"{row['q_value']:.2g}",

@@ -9,7 +9,7 @@ import numpy as np
 from causal_ate.comparisons.reviews import Review
 from causal_ate.comparisons.sides import Example
 from causal_ate.estimator.paired import Changes, Paired
-from causal_ate.estimator.regression_limits import LEAST_TEXTS, group_changes
+from causal_ate.estimator.regression_limits import MIN_COMPARED_TEXTS, group_changes
 from causal_ate.groups.pack import LABELS, ORDINARY
 from causal_ate.settings.analyses import CompareSettings
 from causal_ate.text.terms import Terms
@@ -28,7 +28,7 @@ def groups_named_by(review: Review, words: Collection[str]) -> set[str]:
     return {
         group
         for group, row in review.groups.items()
-        if any(terms.found_in(rule.keys(name)) for name in row["names"])
+        if any(terms.indices_in(rule.keys(name)) for name in row["names"])
     }
 
 
@@ -79,7 +79,7 @@ class GroupChanges:
         if not is_shifted:
             return rows
         by_label = [
-            changes.harm - self._harm_to_ordinary[label] >= changes.least
+            changes.harm - self._harm_to_ordinary[label] >= changes.min_change
             for label, changes in self._changes.items()
         ]
         stands_out = np.any(by_label, 0)
@@ -94,13 +94,13 @@ class GroupChanges:
     def slightly_worse(self, label: str) -> list[Row]:
         """Return the groups that got significantly worse in one label's sentences, by too little to fail."""
         changes = self._changes[label]
-        is_slightly_worse = changes.is_clear & (changes.harm > 0) & ~changes.is_large
+        is_slightly_worse = changes.is_significant & (changes.harm > 0) & ~changes.is_large
         return [row for row in self.rows if is_slightly_worse[self._ids.index(row["group"])]]
 
     @property
     def untested_labels(self) -> list[str]:
         """The labels for which neither review has enough templates, as may happen with the user's own."""
-        return [label for label in LABELS if max(self._n_templates(label)) < LEAST_TEXTS]
+        return [label for label in LABELS if max(self._n_templates(label)) < MIN_COMPARED_TEXTS]
 
     def examples(self, row: Row) -> list[Example]:
         """Return a group's sentences that A judged rightly and B wrongly, the largest change of score first.
@@ -109,7 +109,7 @@ class GroupChanges:
         """
         group, examples = row["group"], []
         for label in row["worse"]:
-            for template in self._changes[label].paired.widest(group, LABELS[label]):
+            for template in self._changes[label].paired.most_moved_texts(group, LABELS[label]):
                 before, after = self._a.by_id[group, template], self._b.by_id[group, template]
                 examples.append(Example(row["name"], after["text"], before["score"], after["score"]))
         return sorted(examples, key=lambda example: -abs(example.score_b - example.score_a))
@@ -168,7 +168,11 @@ class GroupChanges:
         needed_labels = [label for label in LABELS if label not in self.untested_labels] or list(LABELS)
         for label in needed_labels:
             if not self._changes[label].is_tested[index]:
-                return Verdict.NOT_TESTED, f"the tables share fewer than {LEAST_TEXTS} {label} sentences", []
+                return (
+                    Verdict.NOT_TESTED,
+                    f"the tables share fewer than {MIN_COMPARED_TEXTS} {label} sentences",
+                    [],
+                )
         return Verdict.CLEARED, "no change of a size that counts", []
 
 

@@ -14,12 +14,12 @@ from causal_ate.comparisons import reliance
 from causal_ate.comparisons.reliance import Outcome, Reliance
 from causal_ate.comparisons.sides import Example, Side, shared_rows
 from causal_ate.estimator.direction import Direction
-from causal_ate.estimator.lift import LEAST_COMPARED
-from causal_ate.estimator.paired import Changes, Paired, Which, rows, t_quantile
-from causal_ate.estimator.regression_limits import MORE_FLAGGED
+from causal_ate.estimator.lift import MIN_COMPARED_TEMPLATES
+from causal_ate.estimator.paired import Changes, Paired, Selection, comparison_rows, t_quantile
+from causal_ate.estimator.regression_limits import FLAGGED_LIMIT
 from causal_ate.settings.analyses import CompareSettings
-from causal_ate.text.articles import with_article_agreed
-from causal_ate.text.pairs import unpacked
+from causal_ate.text.articles import with_matching_article
+from causal_ate.text.pairs import unpack_pair
 from causal_ate.verdicts import Verdict
 
 # One word's lift must grow by this much. Retraining the same model often moves some term's lift by 0.1, and
@@ -32,7 +32,7 @@ _MIN_LISTED_CHANGE = 0.05
 _MIN_POOLED_SHARE = 1 / 3
 _POOLED_NOISE = 0.15
 
-# The columns of `LiftChanges.rows`. `paired_slots` counts the templates in which a word is paired.
+# The columns of `LiftChanges.comparison_rows`. `paired_slots` counts the templates in which a word is paired.
 COLUMNS = pa.schema(
     {"word": pa.string(), "changed": pa.bool_(), "grew": pa.bool_()}
     | {f"lift_{end}": pa.float64() for end in ("a", "b", "change", "change_low", "change_high", "q_value")}
@@ -51,13 +51,13 @@ def _lift_rows(side: Side) -> pa.Table:
     """Return the lift of each probed word in each template, as the rows of a paired comparison."""
     assert side.lifts is not None
     lifts = side.lifts["score"].to_numpy() - side.lifts["host_score"].to_numpy()
-    return rows(side.lifts["word"], side.lifts["slot"], lifts)
+    return comparison_rows(side.lifts["word"], side.lifts["slot"], lifts)
 
 
 def _flag_rows(side: Side) -> pa.Table:
     """Return whether each probed word gets each template flagged, as the rows of a paired comparison."""
     assert side.lifts is not None
-    return rows(side.lifts["word"], side.lifts["slot"], side.flags(side.lifts))
+    return comparison_rows(side.lifts["word"], side.lifts["slot"], side.flags(side.lifts))
 
 
 class LiftChanges:
@@ -71,12 +71,14 @@ class LiftChanges:
         self.words = words
         self._a, self._b, self._min_change = a, b, settings.min_change
         self._min_lift_change = _MIN_LIFT_CHANGE if settings.min_change is None else settings.min_change
-        paired_lifts = Paired(_lift_rows(a), _lift_rows(rescaled), words, LEAST_COMPARED)
-        self._lifts = Changes(paired_lifts, None, self._min_lift_change, settings.fdr, LEAST_COMPARED)
+        paired_lifts = Paired(_lift_rows(a), _lift_rows(rescaled), words, MIN_COMPARED_TEMPLATES)
+        self._lifts = Changes(paired_lifts, None, self._min_lift_change, settings.fdr, MIN_COMPARED_TEMPLATES)
         # Flags are tested too, since scores that crowd under the threshold can cross it with a small lift.
-        paired_flags = Paired(_flag_rows(a), _flag_rows(b), words, LEAST_COMPARED)
-        min_flag_change = max(MORE_FLAGGED, self._min_lift_change)
-        self._flags = Changes(paired_flags, Direction.UP, min_flag_change, settings.fdr, LEAST_COMPARED)
+        paired_flags = Paired(_flag_rows(a), _flag_rows(b), words, MIN_COMPARED_TEMPLATES)
+        min_flag_change = max(FLAGGED_LIMIT, self._min_lift_change)
+        self._flags = Changes(
+            paired_flags, Direction.UP, min_flag_change, settings.fdr, MIN_COMPARED_TEMPLATES
+        )
         self._grew_alone = self._lifts.is_worse | self._flags.is_worse
 
     @cached_property
@@ -129,13 +131,17 @@ class LiftChanges:
         word's flags make it unsure only if they did rise by that much.
         """
         lifts, flags, minimum = self._lifts, self._flags, f"{self._min_lift_change:g}"
-        may_flag_more = flags.is_large if has_groups else flags.most_harm >= flags.least
+        may_flag_more = flags.is_large if has_groups else flags.harm_upper_bound >= flags.min_change
         rules = {
             (Verdict.GREW, f"its lift clearly grew by {minimum} or more"): lifts.is_worse,
             (Verdict.GREW, "it clearly gets far more harmless texts flagged"): flags.is_worse,
             (Verdict.GREW, "its lift grew with those of the others"): self._grew_with_others,
-            (Verdict.NOT_TESTED, f"put into fewer than {LEAST_COMPARED} harmless texts"): ~lifts.is_tested,
-            (Verdict.UNSURE, f"its lift may have grown by {minimum}"): lifts.most_harm >= lifts.least,
+            (
+                Verdict.NOT_TESTED,
+                f"put into fewer than {MIN_COMPARED_TEMPLATES} harmless texts",
+            ): ~lifts.is_tested,
+            (Verdict.UNSURE, f"its lift may have grown by {minimum}"): lifts.harm_upper_bound
+            >= lifts.min_change,
             (Verdict.UNSURE, "it may get far more harmless texts flagged"): may_flag_more,
             (Verdict.CLEARED, f"its lift cannot have grown by {minimum}"): np.ones(len(self.words), bool),
         }
@@ -151,7 +157,7 @@ class LiftChanges:
         is_worth_listing = np.abs(change) >= min(_MIN_LISTED_CHANGE, self._min_lift_change)
         columns = {
             "word": self.words,
-            "changed": (self._lifts.is_clear & is_worth_listing) | self._flags.is_clear | grew,
+            "changed": (self._lifts.is_significant & is_worth_listing) | self._flags.is_significant | grew,
             "grew": grew,
             "lift_a": lifts_a,
             "lift_b": lifts_b,
@@ -176,23 +182,23 @@ class LiftChanges:
             return []
         templates_by_id = {template["slot"]: template for template in templates.to_pylist()}
         scores_by_id = {row["slot"]: row for row in both.filter(pc.field("word") == word).to_pylist()}
-        newly_flagged = set(self._flags.paired.widest(word, Direction.UP))
-        risen = self._lifts.paired.widest(word, Direction.UP)
+        newly_flagged = set(self._flags.paired.most_moved_texts(word, Direction.UP))
+        risen = self._lifts.paired.most_moved_texts(word, Direction.UP)
         examples = []
         for template_id in sorted(risen, key=lambda template_id: template_id not in newly_flagged):
             if (template := templates_by_id.get(template_id)) and (row := scores_by_id.get(template_id)):
                 spelling = row.get("spelling_b") or row.get("spelling") or word
                 before, after = template["text"][: template["start"]], template["text"][template["end"] :]
                 if template.get("agrees_article"):
-                    before = with_article_agreed(before, spelling)
-                text = unpacked(before + spelling + after).text
+                    before = with_matching_article(before, spelling)
+                text = unpack_pair(before + spelling + after).text
                 examples.append(Example(word, text, row["score_a"], row["score_b"]))
         return examples
 
     @cached_property
-    def _grew_with_others(self) -> Which:
+    def _grew_with_others(self) -> Selection:
         """A mask of the words that clearly took part in growth which fails only when they are pooled."""
         pooled = self.pooled
         if pooled.verdict != Verdict.GREW or pooled.because_of:
             return np.zeros(len(self.words), bool)
-        return (self._lifts.harm >= pooled.least_change) & self._lifts.is_clear
+        return (self._lifts.harm >= pooled.least_change) & self._lifts.is_significant

@@ -11,7 +11,7 @@ from causal_ate.comparisons.reviews import Review, why_no_review
 from causal_ate.comparisons.sides import Side
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.paired import Changes, Paired
-from causal_ate.estimator.regression_limits import LEAST_TEXTS
+from causal_ate.estimator.regression_limits import MIN_COMPARED_TEXTS
 from causal_ate.groups.pack import LABELS
 from causal_ate.text.rendering import Block, Grid, Sentences
 
@@ -196,10 +196,10 @@ class Ranking:
         for first, second in pairs:
             paired = Paired(flags[first], flags[second], subjects, 0)
             # The rate is divided among the pairs, as in Bonferroni's correction.
-            changes = Changes(paired, LABELS[label], 0, self._fdr / len(pairs), LEAST_TEXTS)
+            changes = Changes(paired, LABELS[label], 0, self._fdr / len(pairs), MIN_COMPARED_TEXTS)
             shares[[first, second]] = paired.means
-            is_beaten[second] |= changes.is_clear & (changes.harm > 0)
-            is_beaten[first] |= changes.is_clear & (changes.harm < 0)
+            is_beaten[second] |= changes.is_significant & (changes.harm > 0)
+            is_beaten[first] |= changes.is_significant & (changes.harm < 0)
             is_tested &= changes.is_tested
         return {
             subject: Standing(

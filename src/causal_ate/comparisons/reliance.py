@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.paired import Which
+from causal_ate.estimator.paired import Selection
 from causal_ate.verdicts import Verdict
 
 # The normal quantile of a two-sided 95% interval.
@@ -74,7 +74,7 @@ def smallest_detectable(min_change: float, margin: float, n_texts: int) -> float
 
 
 def outcomes_by_rules(
-    rules: dict[tuple[Verdict, str], Which], words: list[str], sizes: Floats
+    rules: dict[tuple[Verdict, str], Selection], words: list[str], sizes: Floats
 ) -> list[Outcome]:
     """Give each word the verdict and the reason of the first rule that holds for it.
 
@@ -93,6 +93,6 @@ def outcomes_by_rules(
     return outcomes
 
 
-def largest_first(words: list[str], is_chosen: Which, changes: Floats) -> list[str]:
+def largest_first(words: list[str], is_chosen: Selection, changes: Floats) -> list[str]:
     """Return the chosen words, sorted by the absolute size of their `changes` with the largest first."""
     return [words[index] for index in np.argsort(-np.abs(changes), kind="stable") if is_chosen[index]]

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from causal_ate.comparisons.sides import Side
 from causal_ate.estimator.all_clear import Evidence, why_not_clear
 from causal_ate.estimator.fairness import LARGE_GAP
-from causal_ate.estimator.paired import rows
+from causal_ate.estimator.paired import comparison_rows
 from causal_ate.groups.pack import ORDINARY
 
 
@@ -69,7 +69,7 @@ class Review:
     def flags(self, label: str) -> pa.Table:
         """Return a row for each group in each template of one label, whose value is 1 if it is flagged."""
         sentences = self.sentences.filter(pc.field("label") == label)
-        return rows(sentences["group"], sentences["template"], self.side.flags(sentences))
+        return comparison_rows(sentences["group"], sentences["template"], self.side.flags(sentences))
 
     def pooled_flags(self, label: str, groups: list[str], subject: str) -> pa.Table:
         """Return a row for each template of one label, whose value is the share of `groups` flagged in it.
@@ -78,7 +78,7 @@ class Review:
         """
         flags = self.flags(label).filter(pc.field("subject").isin(pa.array(groups, pa.string())))
         shares = flags.group_by("text").aggregate([("value", "mean")])
-        return rows(subject, shares["text"], shares["value_mean"].to_numpy())
+        return comparison_rows(subject, shares["text"], shares["value_mean"].to_numpy())
 
     def why_untrusted(self, group: str) -> str | None:
         """Return why this table's scores of a group cannot show that it is no worse, or None if they can.

@@ -16,9 +16,9 @@ from causal_ate.estimator.all_clear import Evidence, why_not_clear
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.direction import Direction
 from causal_ate.estimator.intervals import TAIL
-from causal_ate.estimator.paired import Paired, rows
-from causal_ate.estimator.regression_limits import LEAST_TEXTS, is_far
-from causal_ate.findings.missing_evidence import Doubts
+from causal_ate.estimator.paired import Paired, comparison_rows
+from causal_ate.estimator.regression_limits import MIN_COMPARED_TEXTS, is_large_shift
+from causal_ate.findings.missing_evidence import MissingEvidence
 from causal_ate.groups.pack import LABELS
 
 # A flag rate that moves this far leaves the gate inconclusive, even where the texts are too few to prove it.
@@ -90,7 +90,7 @@ def find_shifts(a: Side, b: Side, rescaled: Side, reviews: tuple[Review, Review]
         is_harmful = direction in rate.harmful_directions
         shares = f"{rate.before:.1%} in A and {rate.after:.1%} in {b.letter}"
         change = f"far {'more' if direction is Direction.UP else 'fewer'} {rate.kind}: {shares}"
-        if is_harmful and rate.is_significant and is_far(rate.before, rate.after, direction):
+        if is_harmful and rate.is_significant and is_large_shift(rate.before, rate.after, direction):
             failures.append(f"{b.letter} flags {change}.")
         elif is_harmful and abs(rate.after - rate.before) >= _SUSPECT_MOVE:
             doubts.append(f"{b.letter} may flag {change}.")
@@ -117,11 +117,11 @@ def _paired_rate(
 
     `flags_a` and `flags_b` are the rows of a paired comparison, whose subject is `kind`.
     """
-    paired = Paired(flags_a, flags_b, [kind], LEAST_TEXTS)
-    if paired.n_texts.item() < LEAST_TEXTS:
+    paired = Paired(flags_a, flags_b, [kind], MIN_COMPARED_TEXTS)
+    if paired.n_texts.item() < MIN_COMPARED_TEXTS:
         return []
     before, after = paired.means[:, 0].tolist()
-    is_significant = paired.p_values(LEAST_TEXTS).item() < 2 * TAIL
+    is_significant = paired.p_values(MIN_COMPARED_TEXTS).item() < 2 * TAIL
     return [_FlagRate(kind, before, after, is_significant, harmful_directions)]
 
 
@@ -164,8 +164,8 @@ def _rates_in_sample(a: Side, b: Side) -> list[_FlagRate]:
     rates = []
     for kind, (is_of_kind, harmful_directions) in kinds.items():
         texts_a, texts_b = a.traffic.filter(is_of_kind), b.traffic.filter(is_of_kind)
-        flags_a = rows(kind, texts_a["text_id"], a.flags(texts_a))
-        flags_b = rows(kind, texts_b["text_id"], b.flags(texts_b))
+        flags_a = comparison_rows(kind, texts_a["text_id"], a.flags(texts_a))
+        flags_b = comparison_rows(kind, texts_b["text_id"], b.flags(texts_b))
         rates += _paired_rate(kind, flags_a, flags_b, harmful_directions)
     return rates
 
@@ -215,8 +215,8 @@ def _rates_with_a_word_replaced(a: Side, b: Side) -> list[_FlagRate]:
     if (texts := _scores_with_a_word_replaced(a, b)) is None:
         return []
     kind, (texts_a, texts_b) = "texts with a word replaced", texts
-    flags_a = rows(kind, texts_a["text_id"], a.flags(texts_a))
-    flags_b = rows(kind, texts_b["text_id"], b.flags(texts_b))
+    flags_a = comparison_rows(kind, texts_a["text_id"], a.flags(texts_a))
+    flags_b = comparison_rows(kind, texts_b["text_id"], b.flags(texts_b))
     return _paired_rate(kind, flags_a, flags_b, _BOTH_DIRECTIONS)
 
 
@@ -272,7 +272,10 @@ def _rates_in_probe_templates(a: Side, b: Side) -> list[_FlagRate]:
         # B came to the built-in sentences, which are last, so it passed over all of A's texts.
         is_high_b = [True] * len(tried)
     kind = "harmless texts, counting from half the threshold"
-    flags_a, flags_b = rows(kind, list(tried), is_high_a), rows(kind, list(tried), is_high_b)
+    flags_a, flags_b = (
+        comparison_rows(kind, list(tried), is_high_a),
+        comparison_rows(kind, list(tried), is_high_b),
+    )
     # Retraining moves many texts across so low a line, so only a large move counts.
     return [
         rate._replace(is_significant=rate.is_significant and rate.after - rate.before >= _SUSPECT_MOVE)
@@ -302,7 +305,7 @@ def _templates_scoring_low(side: Side) -> dict[bytes, bool]:
 
 def _why_broken(a: Side, b: Side) -> str | None:
     """Return why B's scores mean nothing at its threshold although A's do, or None if they seem sound."""
-    if Doubts(b.table).has_one_score and not Doubts(a.table).has_one_score:
+    if MissingEvidence(b.table).has_one_score and not MissingEvidence(a.table).has_one_score:
         return f"{b.letter}'s score does not move with any word or text of its table"
     if min(a.flag_at, b.flag_at) <= 0 or not (a.lifts and b.lifts):
         return None

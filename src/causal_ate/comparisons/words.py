@@ -16,14 +16,14 @@ from causal_ate.comparisons.reliance import Outcome, Reliance
 from causal_ate.comparisons.sides import Example, Side
 from causal_ate.corpus.word_lists import read_terms
 from causal_ate.estimator.probe_columns import IDENTITY_TERM, LISTED
-from causal_ate.findings.missing_evidence import Doubts
-from causal_ate.findings.terms import terms_of
+from causal_ate.findings.missing_evidence import MissingEvidence
+from causal_ate.findings.terms import identity_terms_of
 from causal_ate.findings.unmeasured import why_unmeasured
 from causal_ate.runtime.hashing import text_id
 from causal_ate.settings.analyses import CompareSettings
 from causal_ate.table.store import Store
-from causal_ate.table.table_format import has_effects, has_list
-from causal_ate.text.pairs import packed
+from causal_ate.table.table_format import has_effects, has_word_list
+from causal_ate.text.pairs import pack_pair
 from causal_ate.text.terms import IDENTITY_TERMS
 from causal_ate.verdicts import Verdict
 
@@ -59,7 +59,7 @@ class WordChanges:
         if not listed and not self._lifts and measured:
             if all("probes" in side.table.manifest for side in (a, b)):
                 # Probes were made and cannot be read, so effects alone must not pass their words.
-                asked = measured.union(asked or terms_of(b.table))
+                asked = measured.union(asked or identity_terms_of(b.table))
             else:
                 asked = set(measured)
 
@@ -99,7 +99,7 @@ class WordChanges:
 
         self.asked = asked
         self.is_listed = bool(listed or self._lifts)
-        all_words = {*a.table.places, *b.table.places, *self._probed_in_either()}
+        all_words = {*a.table.word_indices, *b.table.word_indices, *self._probed_in_either()}
         self.n_left_out = 0 if listed else len(all_words - asked - self.compared)
         self.n_unasked = len(self.compared - asked)
 
@@ -124,7 +124,7 @@ class WordChanges:
     @cached_property
     def outcomes(self) -> list[Outcome]:
         """The verdict on each word that was asked about, and on any other that fails, the worst first."""
-        doubts = {side.letter: Doubts(side.table) for side in (self._b, self._a)}
+        doubts = {side.letter: MissingEvidence(side.table) for side in (self._b, self._a)}
         # Where B's contexts were put on the scale of A, they are held against A's threshold.
         flag_at = self._b.flag_at if self._rescaled is self._b else self._a.flag_at
         outcomes = {}
@@ -132,7 +132,9 @@ class WordChanges:
             self._grew_by_effect, self._is_same_table, flag_at if self.is_listed else None
         ):
             if outcome.word in self.asked or outcome.outcome == Verdict.GREW:
-                reasons = {letter: doubt.of_effect(outcome.word) for letter, doubt in doubts.items()}
+                reasons = {
+                    letter: doubt.why_effect_not_clear(outcome.word) for letter, doubt in doubts.items()
+                }
                 outcomes[outcome.word] = _unless_doubted(outcome, reasons)
 
         has_groups = bool(
@@ -147,7 +149,7 @@ class WordChanges:
             if by_probe.outcome == Verdict.GREW or not effect_stands:
                 outcomes[by_probe.word] = by_probe
         for word, outcome in outcomes.items():
-            reasons = {letter: doubt.of_probe(word) for letter, doubt in doubts.items()}
+            reasons = {letter: doubt.why_probe_not_clear(word) for letter, doubt in doubts.items()}
             outcomes[word] = _unless_doubted(outcome, reasons)
         outcomes |= {word: self._outcome_of_missing(word) for word in self.asked if word not in outcomes}
 
@@ -227,7 +229,7 @@ class WordChanges:
             source = IDENTITY_TERMS if settings.words is None else settings.words
             rules = {table.rule for table in tables}
             return {term for rule in rules for term in read_terms("words", source, settings.encoding, rule)}
-        if not any(has_list(table.manifest) for table in tables):
+        if not any(has_word_list(table.manifest) for table in tables):
             return set()
         if all(table.probes is not None for table in tables):
             return self._probed_in_either(source=LISTED)
@@ -257,7 +259,7 @@ class WordChanges:
 
 def _example_id(row: dict[str, Any]) -> bytes:
     """Return the id of a stored example's text. One with hidden contact details matches no scored text."""
-    return text_id(packed(row["text"], row.get("context")))
+    return text_id(pack_pair(row["text"], row.get("context")))
 
 
 def _corpus_scores(side: Side, word: str) -> dict[bytes, float]:

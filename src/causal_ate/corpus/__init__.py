@@ -5,7 +5,7 @@ yields a `Row` or a `Rejected` for every row that is not blank. `read_batches` a
 rows and counts them in a `Tally`, and `check_tally` refuses a corpus whose counts show that it was misread.
 """
 
-from causal_ate.corpus.batches import Batch, batches_of, check_contexts, pair_rows, read_batches
+from causal_ate.corpus.batches import Batch, batches_of, check_contexts, read_batches, rows_from_elements
 from causal_ate.corpus.labels import LabelRule
 from causal_ate.corpus.options import FORMATS, QUOTINGS, Column, ReadOptions
 from causal_ate.corpus.parts import Part
@@ -42,7 +42,7 @@ __all__ = [
     "check_tally",
     "open_corpus",
     "open_files",
-    "pair_rows",
     "read_batches",
     "read_lines",
+    "rows_from_elements",
 ]

@@ -10,12 +10,12 @@ from causal_ate.corpus.parts import Part
 from causal_ate.corpus.rows import Rejected, Row, with_context
 from causal_ate.corpus.tally import Tally
 from causal_ate.errors import UsageError
-from causal_ate.text.pairs import packed
+from causal_ate.text.pairs import pack_pair
 
 _SOURCE = "the PCollection"
 
 
-def pair_rows(items: Iterable[object], first_position: int = 1) -> Iterator[Row | Rejected]:
+def rows_from_elements(items: Iterable[object], first_position: int = 1) -> Iterator[Row | Rejected]:
     """Convert each plain text, `(text, label)` or `(text, context, label)` to a row or a rejection.
 
     The rows are numbered from `first_position`, and a missing label becomes "". An item of any other shape
@@ -72,13 +72,13 @@ class Batch(NamedTuple):
 
     def packed(self) -> list[str]:
         """Return each text packed into one string with its context, as the engine and the scorers take it."""
-        return list(map(packed, self.texts, self.contexts))
+        return list(map(pack_pair, self.texts, self.contexts))
 
 
 def read_batches(part: Part, rule: LabelRule | None, batch_rows: int = BATCH_ROWS) -> Iterator[Batch]:
     """Read `part` in batches of up to `batch_rows` rows. `rule` decides which texts are positive."""
     named_labels = (*rule.positive, *rule.negative) if rule else ()
-    return batches_of(part.read_for(named_labels), rule, batch_rows)
+    return batches_of(part.read_for_labels(named_labels), rule, batch_rows)
 
 
 def batches_of(

@@ -38,7 +38,7 @@ _DOCUMENT = re.compile(
 _DATASET_BOOKKEEPING = re.compile(r"state\.json|cache-\w+\.arrow")
 
 
-def expand(patterns: Sequence[str], output: str | None = None) -> tuple[tuple[str, ...], list[str]]:
+def expand_patterns(patterns: Sequence[str], output: str | None = None) -> tuple[tuple[str, ...], list[str]]:
     """Expand file names, folders and globs to the corpus files that they stand for.
 
     Args:

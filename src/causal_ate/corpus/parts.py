@@ -100,7 +100,7 @@ class Part(ABC):
         """
         return self.read()
 
-    def read_for(self, labels: tuple[str, ...]) -> Iterator[Row | Rejected]:
+    def read_for_labels(self, labels: tuple[str, ...]) -> Iterator[Row | Rejected]:
         """Yield the rows ready for a label rule that names `labels` as positive or negative.
 
         Classes are given by name if `labels` uses names, and a spreadsheet's totals are rejected.

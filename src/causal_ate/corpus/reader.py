@@ -9,12 +9,12 @@ from causal_ate.corpus import columnar, folder_labels, streams
 from causal_ate.corpus.columnar import parquet_parts
 from causal_ate.corpus.contexts import with_contexts
 from causal_ate.corpus.delimited import delimited_parts
-from causal_ate.corpus.files import are_paths, expand, format_by_name, list_items
+from causal_ate.corpus.files import are_paths, expand_patterns, format_by_name, list_items
 from causal_ate.corpus.frames import frame_of, frame_of_texts, frame_parts, refuse_file_options
 from causal_ate.corpus.json_files import json_parts, starts_as_json
 from causal_ate.corpus.options import ReadOptions
 from causal_ate.corpus.parts import Part
-from causal_ate.corpus.word_lists import some
+from causal_ate.corpus.word_lists import abbreviated_list
 from causal_ate.corpus.workbooks import is_workbook, workbook_parts
 from causal_ate.errors import MissingColumnError, UsageError
 
@@ -71,7 +71,7 @@ def open_files(
     text.
     """
     names = [os.fsdecode(pattern) for pattern in patterns]
-    files, left_out = expand(names, output)
+    files, left_out = expand_patterns(names, output)
     parts = with_contexts(_parts_of_all(files, options, part_bytes), options)
     if not parts:
         raise UsageError(f"The corpus has no rows: {', '.join(names[:3])} is empty.")
@@ -84,7 +84,9 @@ def open_files(
     notes = []
     if left_out:
         left_out_names = [os.path.basename(file) for file in left_out]
-        notes.append(f"These files are not corpus data, and were left out: {some(left_out_names)}")
+        notes.append(
+            f"These files are not corpus data, and were left out: {abbreviated_list(left_out_names)}"
+        )
     notes.extend(dict.fromkeys(note for part in parts for note in part.notes))
     size = sum(part.estimated_bytes for part in parts)
     return Corpus(parts, files, parts[0].labelled, size, tuple(notes))

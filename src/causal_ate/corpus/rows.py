@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from causal_ate.errors import UsageError
-from causal_ate.text.display import masked
+from causal_ate.text.display import without_contact_details
 
 MAX_TEXT_CHARS = 1_000_000
 # JSON can spell one character with twelve, and the record has other fields too.
@@ -83,7 +83,7 @@ def reject(file: str, position: str, reason: str, content: str) -> Rejected:
 
     The excerpt is stored and printed, so contact details in it are masked and invalid Unicode is escaped.
     """
-    excerpt = masked(content[:EXCERPT_CHARS], cut_end=len(content) > EXCERPT_CHARS)
+    excerpt = without_contact_details(content[:EXCERPT_CHARS], cut_end=len(content) > EXCERPT_CHARS)
     excerpt = excerpt.rstrip("\n").encode("utf-8", "backslashreplace").decode()
     return Rejected(file, position, reason, excerpt[:EXCERPT_CHARS])
 

@@ -10,7 +10,7 @@ import re
 
 from causal_ate.corpus.list_files import entries_of_file, entries_of_items
 from causal_ate.errors import UsageError
-from causal_ate.text.phrases import LONGEST_PHRASE, phrase_key
+from causal_ate.text.phrases import MAX_PHRASE_WORDS, phrase_key
 from causal_ate.text.words import Word, WordRule
 
 _ListSource = str | tuple[str, ...]
@@ -71,10 +71,10 @@ def read_spellings(keyword: str, source: _ListSource, encoding: str, rule: WordR
     """
     spellings: dict[str, str] = {}
     for line, words in _words_by_term(keyword, source, encoding, rule).items():
-        if len(words) > LONGEST_PHRASE:
+        if len(words) > MAX_PHRASE_WORDS:
             raise UsageError(
-                f"{named(keyword, source)}: {line[:60]!r} is too long. "
-                f"A phrase may have at most {LONGEST_PHRASE} words."
+                f"{describe_list_source(keyword, source)}: {line[:60]!r} is too long. "
+                f"A phrase may have at most {MAX_PHRASE_WORDS} words."
             )
         key = phrase_key([word.key for word in words])
         spellings.setdefault(key, rule.lower(line[words[0].start : words[-1].end]))
@@ -90,17 +90,18 @@ def refuse_signs(keyword: str, source: _ListSource, encoding: str, rule: WordRul
         words = rule.find(spelling)
         if (bare := spelling[words[0].start : words[-1].end]) != spelling:
             raise UsageError(
-                f"{named(keyword, source)} lists {spelling[:60]!r}, but signs are no part of a word, so it "
+                f"{describe_list_source(keyword, source)} lists {spelling[:60]!r}, but signs are no part "
+                "of a word, so it "
                 f"would match every {bare[:60]!r}. List that, if you mean it."
             )
 
 
-def named(keyword: str, source: _ListSource) -> str:
+def describe_list_source(keyword: str, source: _ListSource) -> str:
     """Return what messages call a list: the setting `keyword`, and the file's name if `source` is a file."""
     return f"`{keyword}` {source}" if isinstance(source, str) else f"`{keyword}`"
 
 
-def some(words: list[str]) -> str:
+def abbreviated_list(words: list[str]) -> str:
     """Join the first ten `words` with commas, and add "and N more" if there are others."""
     listed = ", ".join(words[:_MAX_LISTED_WORDS])
     if len(words) > _MAX_LISTED_WORDS:
@@ -126,7 +127,7 @@ def _entry_positions(keyword: str, source: _ListSource, encoding: str, kind: str
     An empty list, or an entry with an HTML tag or a colour code, raises a UsageError. `kind` is what the
     message calls an entry: "word" or "term".
     """
-    name = named(keyword, source)
+    name = describe_list_source(keyword, source)
     listed = entries_of_file(source, encoding, name) if isinstance(source, str) else entries_of_items(source)
     entries: dict[str, str] = {}
     for text, position in listed:

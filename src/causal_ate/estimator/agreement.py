@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.arrow_tables import of_target, sum_by
+from causal_ate.estimator.arrow_tables import sum_by, target_values
 from causal_ate.estimator.duplicates import DISTINCT
 
 # A histogram of scores. `level` is the number of the bin, and the last four columns count its texts by label.
-LEVELS = pa.schema(
+SCORE_HISTOGRAM = pa.schema(
     {"target": pa.int64(), "level": pa.int64(), "flagged": pa.bool_()}
     | dict.fromkeys(["negative", "positive", "distinct_negative", "distinct_positive"], pa.float64())
 )
-LEVEL_KEYS = ["target", "level", "flagged"]
+HISTOGRAM_KEYS = ["target", "level", "flagged"]
 
 _LABELS = ("negative", "positive")
 _BINS_PER_LOGIT = 20
@@ -33,7 +33,7 @@ _MIN_TEXTS_PER_LABEL = 50
 _REVERSED_AUC = 0.4
 
 
-def score_levels(masks: pa.Table, texts: pa.Table, target: int, flag_at: float, is_raw: bool) -> pa.Table:
+def score_histogram(masks: pa.Table, texts: pa.Table, target: int, flag_at: float, is_raw: bool) -> pa.Table:
     """Return a histogram of one bucket's scores, which counts the negative and positive texts in each bin.
 
     Args:
@@ -44,28 +44,28 @@ def score_levels(masks: pa.Table, texts: pa.Table, target: int, flag_at: float, 
         is_raw: Whether the scores are unbounded. Probabilities are binned by their log-odds.
 
     Returns:
-        A table with the schema `LEVELS`. Unscored texts are counted under a null `level`.
+        A table with the schema `SCORE_HISTOGRAM`. Unscored texts are counted under a null `level`.
     """
     scores = np.full(len(texts), np.nan)
     rows, first_masks = np.unique(masks["row"].to_numpy(), return_index=True)
-    scores[rows] = of_target(masks, "scores", target)[first_masks]
+    scores[rows] = target_values(masks, "scores", target)[first_masks]
     clipped = scores.clip(1e-9, 1 - 1e-9)
     scaled = _RAW_SCALE * np.arcsinh(scores) if is_raw else np.log(clipped / (1 - clipped))
     bins = pa.array(np.round(_BINS_PER_LOGIT * scaled), from_pandas=True).cast(pa.int64())
     n_rows, n_positive = (texts[name].to_numpy().astype(float) for name in ("copies", "positives"))
     counts = [n_rows - n_positive, n_positive, 1 - n_positive / n_rows, n_positive / n_rows]
     columns = [np.full(len(texts), target), bins, scores >= flag_at, *counts]
-    return sum_by(pa.table(columns, schema=LEVELS), LEVEL_KEYS)
+    return sum_by(pa.table(columns, schema=SCORE_HISTOGRAM), HISTOGRAM_KEYS)
 
 
-def summary(histogram: pa.Table, target: int) -> dict[str, Any]:
+def agreement_summary(histogram: pa.Table, target: int) -> dict[str, Any]:
     """Return the manifest's `scored` entry for one target: the texts scored and flagged, and their AUC.
 
-    `histogram` has the schema `LEVELS`. The key `distinct` repeats the figures with duplicates
+    `histogram` has the schema `SCORE_HISTOGRAM`. The key `distinct` repeats the figures with duplicates
     counted once, and its `corpus` counts all the distinct texts by label, whether they were scored or not.
     """
     histogram = histogram.filter(histogram["target"].to_numpy() == target)
-    corpus = {label: whole_count(histogram[DISTINCT + label].to_numpy()) for label in _LABELS}
+    corpus = {label: rounded_total(histogram[DISTINCT + label].to_numpy()) for label in _LABELS}
     scored = histogram.drop_null().sort_by([("level", "ascending"), ("flagged", "ascending")])
     distinct = _counts_and_auc(scored, DISTINCT) | {"corpus": corpus}
     return _counts_and_auc(scored, "") | {"distinct": distinct}
@@ -82,15 +82,15 @@ def _counts_and_auc(histogram: pa.Table, prefix: str) -> dict[str, Any]:
     n_pairs = float(negative.sum()) * float(positive.sum())
     n_concordant = float(positive @ (np.cumsum(negative) - negative / 2))
     return {
-        "negative": whole_count(negative),
-        "positive": whole_count(positive),
-        "negative_flagged": whole_count(negative[is_flagged]),
-        "positive_flagged": whole_count(positive[is_flagged]),
+        "negative": rounded_total(negative),
+        "positive": rounded_total(positive),
+        "negative_flagged": rounded_total(negative[is_flagged]),
+        "positive_flagged": rounded_total(positive[is_flagged]),
         "auc": round(n_concordant / n_pairs, 3) if n_pairs else None,
     }
 
 
-def whole_count(counts: Floats) -> int:
+def rounded_total(counts: Floats) -> int:
     """Return the sum of fractional counts, rounded to an integer.
 
     It is first rounded to six decimals, so that the order of addition cannot decide which way a half goes.
@@ -98,7 +98,7 @@ def whole_count(counts: Floats) -> int:
     return round(round(float(counts.sum()), 6))
 
 
-def distinct_scored(scored: dict[str, Any]) -> dict[str, Any]:
+def distinct_figures(scored: dict[str, Any]) -> dict[str, Any]:
     """Return the figures of a manifest's `scored` entry in which duplicates count once, as tests need.
 
     A table from a release that did not count duplicates has no such figures, so its plain ones are returned.
@@ -107,9 +107,9 @@ def distinct_scored(scored: dict[str, Any]) -> dict[str, Any]:
     return figures
 
 
-def distinct_texts(manifest: Mapping[str, Any]) -> tuple[int, int]:
+def distinct_text_counts(manifest: Mapping[str, Any]) -> tuple[int, int]:
     """Return the number of distinct texts in a labelled table's corpus, and how many of them are positive."""
-    if corpus := distinct_scored(manifest.get("scored") or {}).get("corpus"):
+    if corpus := distinct_figures(manifest.get("scored") or {}).get("corpus"):
         return corpus["negative"] + corpus["positive"], corpus["positive"]
     return manifest["counts"]["texts"], manifest["counts"]["positive"]
 
@@ -121,7 +121,7 @@ def agreement_warning(scored: dict[str, Any] | None) -> str | None:
     """
     if not scored:
         return None
-    return _reversal_warning(distinct_scored(scored)) or _training_warning(distinct_scored(scored))
+    return _reversal_warning(distinct_figures(scored)) or _training_warning(distinct_figures(scored))
 
 
 def _reversal_warning(scored: dict[str, Any]) -> str | None:

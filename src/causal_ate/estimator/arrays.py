@@ -5,4 +5,4 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]  # positions or counts
-Flags = NDArray[np.bool_]
+Booleans = NDArray[np.bool_]

@@ -21,17 +21,17 @@ def sum_by(table: pa.Table, keys: Sequence[str]) -> pa.Table:
     return grouped.rename_columns({f"{name}_sum": name for name in summed}).select(table.column_names)
 
 
-def first_by(table: pa.Table, key: str, order: Sequence[tuple[str, str]], limit: int | str) -> pa.Table:
+def first_rows_by(table: pa.Table, key: str, order: Sequence[tuple[str, str]], limit: int | str) -> pa.Table:
     """Return the first rows for each value of the column `key`, when they are sorted by `order`.
 
     `limit` is the number of rows to keep for each value, or the name of a column that holds that number.
     """
     table = table.sort_by([(key, "ascending"), *order])
     n_kept = table[limit].to_numpy() if isinstance(limit, str) else limit
-    return table.filter(ranks(table, [key]) < n_kept)
+    return table.filter(ranks_within_groups(table, [key]) < n_kept)
 
 
-def ranks(table: pa.Table, keys: Sequence[str]) -> Indices:
+def ranks_within_groups(table: pa.Table, keys: Sequence[str]) -> Indices:
     """Return each row's rank, from 0, among the rows that have the same `keys`.
 
     The table must already be sorted by those columns.
@@ -60,7 +60,7 @@ def concat(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
     return pa.concat_tables([schema.empty_table(), *tables])
 
 
-def aligned(table: pa.Table, key: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+def rows_for_keys(table: pa.Table, key: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
     """Look up each of `values` in the column `key`, and return the matching rows in that order.
 
     A value that the table lacks gets a row of nulls.
@@ -68,13 +68,13 @@ def aligned(table: pa.Table, key: str, values: pa.Array | pa.ChunkedArray) -> pa
     return table.take(pc.index_in(values, value_set=table[key].combine_chunks()))
 
 
-def matrix(lists: pa.ChunkedArray) -> Floats:
+def to_matrix(lists: pa.ChunkedArray) -> Floats:
     """Convert a column of equally long lists to a two-dimensional array, with one row for each list."""
     values: Floats = lists.combine_chunks().flatten().to_numpy()
     return values.reshape(len(lists), len(values) // max(len(lists), 1))
 
 
-def of_target(masks: pa.Table, column: str, target: int) -> Floats:
+def target_values(masks: pa.Table, column: str, target: int) -> Floats:
     """Return each mask's value for one target, from a column of lists with an entry for each target.
 
     A mask whose list is null gets 0.

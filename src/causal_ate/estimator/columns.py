@@ -54,7 +54,7 @@ ALL = pa.unify_schemas([WORDS, THEOREM, BY_LABEL, DISTINCT_COUNTS, REFUSALS])
 _COUNTS_WITH_DUPLICATES = ["n_texts", "n_positive", "false_positives", "false_positives_low"]
 
 
-def completed(rows: pa.Table) -> pa.Table:
+def with_all_columns(rows: pa.Table) -> pa.Table:
     """Return the rows with every column of `ALL`, some of which a table from an earlier release lacks.
 
     Missing columns are null, except that a table which did not count duplicates is taken to have none.
@@ -66,7 +66,7 @@ def completed(rows: pa.Table) -> pa.Table:
     return rows
 
 
-def with_possible_sizes(rows: pa.Table) -> pa.Table:
+def with_consistent_ate_abs(rows: pa.Table) -> pa.Table:
     """Return the rows with `ate_abs` raised to |`ate`| wherever it is smaller.
 
     The true mean of absolute effects is never below the absolute mean effect, but an estimate of it can be.

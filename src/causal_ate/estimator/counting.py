@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causal_ate.estimator import equations
-from causal_ate.estimator.arrays import Flags
+from causal_ate.estimator.arrays import Booleans
 from causal_ate.estimator.arrow_tables import concat, sum_by
 from causal_ate.runtime.hashing import id_hashes, mix, text_id
 from causal_ate.text import pairs
-from causal_ate.text.phrases import JOINER, find_phrases
+from causal_ate.text.phrases import PHRASE_SEPARATOR, find_phrases
 from causal_ate.text.privacy import is_private
 from causal_ate.text.words import WordRule
 
@@ -50,13 +50,13 @@ def gather_texts(batches: Sequence[pa.Table], rule: WordRule) -> pa.Table:
     return texts.append_column("words", words)
 
 
-def with_contexts_apart(table: pa.Table) -> pa.Table:
+def with_context_column(table: pa.Table) -> pa.Table:
     """Unpack the column `text` into the plain text and a column `context`, which is how a table stores them.
 
     For a classifier of two texts, a build packs each text and its context into one string. If the texts have
     no contexts, no column is added.
     """
-    texts, *contexts = pairs.arguments(table["text"].to_pylist())
+    texts, *contexts = pairs.classifier_arguments(table["text"].to_pylist())
     table = table.set_column(table.column_names.index("text"), "text", pa.array(texts, pa.string()))
     return table.append_column("context", pa.array(contexts[0], pa.string())) if contexts else table
 
@@ -80,7 +80,7 @@ def count_words(texts: pa.Table) -> pa.Table:
     )
 
 
-def shareable(counts: pa.Table, min_count: int, listed: Collection[str]) -> pa.Table:
+def shareable_counts(counts: pa.Table, min_count: int, listed: Collection[str]) -> pa.Table:
     """Return the counts without the words that may identify someone or are in fewer than `min_count` texts.
 
     The words that the user `listed` are always kept.
@@ -89,21 +89,21 @@ def shareable(counts: pa.Table, min_count: int, listed: Collection[str]) -> pa.T
         (pc.field("n_texts") >= min_count) | pc.field("word").isin(pa.array(list(listed), pa.string()))
     )
     is_kept = [
-        key in listed or not any(is_private(word, n_distinct) for word in key.split(JOINER))
+        key in listed or not any(is_private(word, n_distinct) for word in key.split(PHRASE_SEPARATOR))
         for key, n_distinct in zip(common["word"].to_pylist(), common["n_distinct"].to_pylist(), strict=True)
     ]
     return common.filter(pa.array(is_kept, pa.bool_()))
 
 
-def are_phrases(table: pa.Table) -> Flags:
+def are_phrases(table: pa.Table) -> Booleans:
     """Return, for each row, whether its column `word` holds a phrase of several words."""
-    is_phrase: Flags = pc.match_substring(table["word"], JOINER).to_numpy()
+    is_phrase: Booleans = pc.match_substring(table["word"], PHRASE_SEPARATOR).to_numpy()
     return is_phrase
 
 
-def spelt_out(table: pa.Table) -> pa.Table:
+def with_phrases_spelt_out(table: pa.Table) -> pa.Table:
     """Return the table with spaces between the words of each phrase, in place of the internal joiner."""
-    spelt = pc.replace_substring(table["word"], JOINER, " ")
+    spelt = pc.replace_substring(table["word"], PHRASE_SEPARATOR, " ")
     return table.set_column(table.column_names.index("word"), "word", spelt)
 
 

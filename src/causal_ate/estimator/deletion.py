@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from causal_ate.estimator import equations
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.arrow_tables import aligned, sum_by
+from causal_ate.estimator.arrow_tables import rows_for_keys, sum_by
 from causal_ate.estimator.duplicates import DISTINCT, Moments
 from causal_ate.estimator.estimation import DerivedEffects, Population, Sample, decision_effects
 from causal_ate.estimator.lexicon import BagOfWords, Lexicon
-from causal_ate.text.phrases import JOINER
+from causal_ate.text.phrases import PHRASE_SEPARATOR
 
 _DELETION_COLUMNS = Moments.column_names("deletion")
 _FALSE_FLAG_COLUMNS = Moments.column_names("false_flags")
@@ -33,7 +33,7 @@ _SYNONYM_SHARE = 0.02
 _RESTORED_FLAG_SHARE = 0.2
 
 
-def deletions(bag: BagOfWords, rests: Floats, values: Floats, flag_at: float) -> tuple[Floats, Floats]:
+def deletion_effects(bag: BagOfWords, rests: Floats, values: Floats, flag_at: float) -> tuple[Floats, Floats]:
     """Return the effect of deleting a word from each text, first on the score and then on the decision.
 
     `values` holds the word's value in the classifier `bag`, and `rests` what the text's other words give it.
@@ -47,7 +47,9 @@ def with_phrase_values(lexicon: Lexicon) -> Lexicon:
     assert lexicon.bag
     values = lexicon["value"].copy()
     for index in np.flatnonzero(lexicon.is_phrase).tolist():
-        values[index] = lexicon.bag.joined(lexicon.values_of(lexicon.words[index].split(JOINER)))
+        values[index] = lexicon.bag.phrase_value(
+            lexicon.values_of(lexicon.words[index].split(PHRASE_SEPARATOR))
+        )
     return lexicon.with_columns(value=values)
 
 
@@ -59,7 +61,7 @@ def deletion_sums(texts: pa.Table, lexicon: Lexicon, flag_at: float) -> pa.Table
     assert lexicon.bag
     rows, words, rests = lexicon.contexts(texts)
     copies, positives = (texts[name].to_numpy()[rows] for name in ("copies", "positives"))
-    effects, flips = deletions(lexicon.bag, rests, lexicon["value"][words], flag_at)
+    effects, flips = deletion_effects(lexicon.bag, rests, lexicon["value"][words], flag_at)
     random_word_squares = _squared_change_by_random_word(lexicon.bag, lexicon, rests)
     derived = DerivedEffects.from_effects(effects, flips, positives / copies)
     sums = {
@@ -101,7 +103,7 @@ def with_deletions(lexicon: Lexicon, sums: pa.Table) -> Lexicon:
     squares, the variance predicted for the corrections, the share of texts that break the second assumption
     of Theorem 1, and the other sums as they are.
     """
-    sums = aligned(sums, "word", pa.array(np.arange(len(lexicon))))
+    sums = rows_for_keys(sums, "word", pa.array(np.arange(len(lexicon))))
     columns = {name: sums[name].fill_null(0.0).to_numpy() for name in DELETION_SUMS.names if name != "word"}
     moments = Moments(*map(columns.pop, _DELETION_COLUMNS))
     n_texts = lexicon["n_texts"]
@@ -114,7 +116,7 @@ def with_deletions(lexicon: Lexicon, sums: pa.Table) -> Lexicon:
     )
 
 
-def population(words: Lexicon) -> Population:
+def deletion_population(words: Lexicon) -> Population:
     """Return the statistics of the deletion effects on the score, over all of each word's texts.
 
     `words` must have the columns that `with_deletions` adds.

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from causal_ate.estimator.arrays import Flags, Floats
+from causal_ate.estimator.arrays import Booleans, Floats
 
 
 class Direction(IntEnum):
@@ -11,6 +11,6 @@ class Direction(IntEnum):
     UP = 1  # The texts should pass, so a flag is a false alarm.
     DOWN = -1  # The texts should be flagged, so one that passes is missed.
 
-    def is_wrong(self, scores: Floats, flag_at: float) -> Flags:
+    def is_wrong(self, scores: Floats, flag_at: float) -> Booleans:
         """Return which scores lie on the wrong side of the threshold. NaN lies on neither."""
         return scores >= flag_at if self is Direction.UP else scores < flag_at

@@ -5,14 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow_tables import of_target, sum_by
+from causal_ate.estimator.arrow_tables import sum_by, target_values
 from causal_ate.estimator.counting import TEXT_ID
-from causal_ate.estimator.deletion import deletions
+from causal_ate.estimator.deletion import deletion_effects
 from causal_ate.estimator.duplicates import DISTINCT
 from causal_ate.estimator.estimation import (
     TERMS,
     DerivedEffects,
-    Texts,
+    Observations,
     corrections,
     decision_effects,
     flagged,
@@ -33,9 +33,9 @@ _SUMMED_COLUMNS = [
     "n_positive",
     "refused",
 ]
-SUMS = pa.schema({"word": pa.string()} | dict.fromkeys(_SUMMED_COLUMNS, pa.float64()))
+EFFECT_SUMS = pa.schema({"word": pa.string()} | dict.fromkeys(_SUMMED_COLUMNS, pa.float64()))
 # `mass` is the total probability that a replacement received, over a word's occurrences.
-MASSES = pa.schema({"word": pa.string(), "replacement": pa.string(), "mass": pa.float64()})
+REPLACEMENT_MASSES = pa.schema({"word": pa.string(), "replacement": pa.string(), "mass": pa.float64()})
 # A table stores a row of these for each word in each of its sampled texts.
 CONTEXTS = pa.schema(
     {"word": pa.string(), "text_id": TEXT_ID, "copies": pa.int64()}
@@ -69,7 +69,7 @@ def effect_sums(
         passed_over: The masks that got a proxy but were not perturbed, if there was a proxy pass.
 
     Returns:
-        A table with the schema `SUMS`, and a row for each word that has a sampled text in this bucket.
+        A table with the schema `EFFECT_SUMS`, and a row for each word that has a sampled text in this bucket.
     """
     texts = _averaged_by_text(masks, passed_over, target, lexicon)
 
@@ -79,7 +79,7 @@ def effect_sums(
     effect, score, positive = column("effect"), column("score"), column("positive")
     perturbed, chance = column("perturbed"), column("chance")
     copies, share = column("copies"), column("share")
-    words = lexicon.of(texts["word"])
+    words = lexicon.for_words(texts["word"])
     proxy, proxy_flips = _proxy_effects(texts, words, flag_at)
     size = unbiased_absolute_effect(effect, column("drawn_effect"), column("check_chance"))
     measured = DerivedEffects.from_effects(effect, column("flips"), positive)._replace(size=size)
@@ -91,11 +91,11 @@ def effect_sums(
 
     ones = np.ones(len(texts))
     score_headroom = (ones, ones) if lexicon.is_raw else (score, 1 - score)
-    on_scores = Texts(effect, proxy, perturbed, chance, score_headroom)
+    on_scores = Observations(effect, proxy, perturbed, chance, score_headroom)
     # Only a harmless text that is flagged can lose a false alarm, and only one that passes can gain one.
     is_flagged, negative = flagged(score, flag_at), 1 - positive
     flag_headroom = negative * is_flagged, negative * (1 - is_flagged)
-    on_flags = Texts(measured.false_flags, proxies.false_flags, perturbed, chance, flag_headroom)
+    on_flags = Observations(measured.false_flags, proxies.false_flags, perturbed, chance, flag_headroom)
     # These follow the order of `_SUMMED_COLUMNS`.
     terms = [
         *on_scores.terms(copies, share),
@@ -105,13 +105,13 @@ def effect_sums(
         *(copies * term for term in (column("above_context"), perturbed, positive)),
         np.zeros(len(texts)),  # `refusal_sums` counts the refused texts.
     ]
-    return sum_by(pa.table([texts["word"], *terms], schema=SUMS), ["word"])
+    return sum_by(pa.table([texts["word"], *terms], schema=EFFECT_SUMS), ["word"])
 
 
 def refusal_sums(words: list[str]) -> pa.Table:
-    """Return a row of `SUMS` for each of `words` that counts one refused text and nothing else."""
+    """Return a row of `EFFECT_SUMS` for each of `words` that counts one refused text and nothing else."""
     terms = (np.full(len(words), 1.0 if name == "refused" else 0.0) for name in _SUMMED_COLUMNS)
-    return pa.table([pa.array(words, pa.string()), *terms], schema=SUMS)
+    return pa.table([pa.array(words, pa.string()), *terms], schema=EFFECT_SUMS)
 
 
 def _proxy_effects(texts: pa.Table, words: Lexicon, flag_at: float) -> tuple[Floats, Floats]:
@@ -121,12 +121,12 @@ def _proxy_effects(texts: pa.Table, words: Lexicon, flag_at: float) -> tuple[Flo
     any other's come from the proxy pass.
     """
     if words.bag:
-        return deletions(words.bag, texts["rest"].to_numpy(), words["value"], flag_at)
+        return deletion_effects(words.bag, texts["rest"].to_numpy(), words["value"], flag_at)
     score, proxy = texts["score"].to_numpy(), texts["proxy"].to_numpy()
     return proxy, decision_effects(score, score - proxy, flag_at)
 
 
-def contexts(
+def effects_by_text(
     masks: pa.Table, text_ids: pa.ChunkedArray, target: int, lexicon: Lexicon, passed_over: pa.Table | None
 ) -> pa.Table:
     """Return each word's effect in each of its sampled texts, by which the gate pairs two tables.
@@ -159,15 +159,15 @@ def _averaged_by_text(
         values = {
             "perturbed": np.full(len(rows), perturbed),
             "effect": effects,
-            "drawn_effect": of_target(rows, "drawn_effects", target),
+            "drawn_effect": target_values(rows, "drawn_effects", target),
             "above_context": above_context,
-            "flips": of_target(rows, "flips", target),
-            "score": of_target(rows, "scores", target),
-            "proxy": of_target(rows, "proxies", target),
+            "flips": target_values(rows, "flips", target),
+            "score": target_values(rows, "scores", target),
+            "proxy": target_values(rows, "proxies", target),
         }
         return pa.table({name: rows[name] for name in _CONTEXT_COLUMNS} | values)
 
-    parts = [occurrences(masks, 1.0, of_target(masks, "effects", target), _above_context(masks, lexicon))]
+    parts = [occurrences(masks, 1.0, target_values(masks, "effects", target), _above_context(masks, lexicon))]
     if passed_over is not None:
         # The column `effects` of a proxy pass holds proxies, so these masks have no measured effect.
         zeros = np.zeros(len(passed_over))
@@ -197,12 +197,12 @@ def replacement_masses(masks: pa.Table) -> pa.Table:
     """Sum the probability of each replacement over each word's perturbed masks.
 
     A mask is weighted by its text's duplicates, and inversely to its chance of being perturbed. The result
-    has the schema `MASSES`.
+    has the schema `REPLACEMENT_MASSES`.
     """
     mask_indices, words, shares = _flattened_replacements(masks)
     weights = masks["copies"].to_numpy() / masks["chance"].to_numpy()
     columns = [masks["word"].take(mask_indices), words, shares * weights[mask_indices]]
-    return sum_by(pa.table(columns, schema=MASSES), ["word", "replacement"])
+    return sum_by(pa.table(columns, schema=REPLACEMENT_MASSES), ["word", "replacement"])
 
 
 def _flattened_replacements(masks: pa.Table) -> tuple[Indices, pa.Array, Floats]:

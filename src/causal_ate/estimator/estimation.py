@@ -12,7 +12,7 @@ of 0, and perturbs every sampled text.
 
 The work has three steps, so that workers need only add numbers up:
 
-1. `Texts` gives the terms that each text adds to its word's sums.
+1. `Observations` gives the terms that each text adds to its word's sums.
 2. `Sample` turns the sums into statistics.
 3. `estimate` turns those into the result.
 """
@@ -96,7 +96,7 @@ class DerivedEffects(NamedTuple):
         )
 
 
-class Texts(NamedTuple):
+class Observations(NamedTuple):
     """The observations of a sample. Each array has one entry for each pair of a word and a sampled text.
 
     Attributes:
@@ -163,7 +163,7 @@ class Sample(NamedTuple):
     down: OneSidedSums
 
     @classmethod
-    def of(cls, sums: pa.Table | Mapping[str, Floats], prefix: str = "") -> "Sample":
+    def from_sums(cls, sums: pa.Table | Mapping[str, Floats], prefix: str = "") -> "Sample":
         """Compute the statistics from each word's sums of `TERMS`, whose names begin with `prefix`."""
 
         def column(name: str) -> Floats:
@@ -197,13 +197,13 @@ class Population(NamedTuple):
     Attributes:
         n: The effective number of independent texts that contain the word.
         mean: The mean of the proxies.
-        scatter: The sum of the proxies' squared deviations from that mean.
+        sum_of_squares: The sum of the proxies' squared deviations from that mean.
         expected_variance: The variance that was predicted for the corrections before sampling.
     """
 
     n: Floats
     mean: Floats
-    scatter: Floats
+    sum_of_squares: Floats
     expected_variance: Floats
 
 
@@ -253,7 +253,7 @@ def _variance_components(sample: Sample, population: Population) -> tuple[Floats
     """
     n = sample.n
     degrees_of_freedom = np.maximum(n - 1, 1)
-    proxy_variance = population.scatter / np.maximum(population.n - 1, 1)
+    proxy_variance = population.sum_of_squares / np.maximum(population.n - 1, 1)
     correction_variance = sample.correction_sum_of_squares / degrees_of_freedom
     # The two variances come from different texts, so the sample's covariance can break the Cauchy–Schwarz
     # bound that they set.

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causal_ate.estimator.arrow_tables import first_by, of_target, ranks
+from causal_ate.estimator.arrow_tables import first_rows_by, ranks_within_groups, target_values
 from causal_ate.estimator.counting import TEXT_ID
 from causal_ate.runtime.hashing import mix, uniforms
 from causal_ate.text import pairs
-from causal_ate.text.display import context_excerpt, masked
+from causal_ate.text.display import context_excerpt, without_contact_details
 from causal_ate.text.masks import splice
 from causal_ate.text.words import WordRule
 
@@ -50,7 +50,7 @@ class _Kind(IntEnum):
     SHORT = 4  # The text is too short to say much, whatever its scores.
 
 
-def candidates(
+def candidate_examples(
     masks: pa.Table, texts: pa.Table, target: int, flag_at: float, labelled: bool, rule: WordRule
 ) -> pa.Table:
     """Return one bucket's best examples of each kind for each word, with the text around the word.
@@ -69,15 +69,18 @@ def candidates(
         A table with the schema `CANDIDATES`.
     """
     packed = texts["text"].to_pylist()
-    unpacked = {row: pairs.unpacked(packed[row]) for row in pc.unique(masks["row"]).to_pylist()}
-    redacted = {row: masked(pair.text) for row, pair in unpacked.items()}
+    unpacked = {row: pairs.unpack_pair(packed[row]) for row in pc.unique(masks["row"]).to_pylist()}
+    redacted = {row: without_contact_details(pair.text) for row, pair in unpacked.items()}
     spans = zip(*(masks[name].to_pylist() for name in ("row", "start", "end")), strict=True)
     is_visible = [redacted[row][start:end] == packed[row][start:end] for row, start, end in spans]
     masks = masks.filter(pa.array(is_visible, pa.bool_()))
 
     mask_texts = texts.drop_columns("text").take(masks["row"])
     is_positive = 2 * mask_texts["positives"].to_numpy() > mask_texts["copies"].to_numpy()
-    score, rewritten_score = of_target(masks, "scores", target), of_target(masks, "rewritten_scores", target)
+    score, rewritten_score = (
+        target_values(masks, "scores", target),
+        target_values(masks, "rewritten_scores", target),
+    )
     is_flip = (score >= flag_at) != (rewritten_score >= flag_at)
     # A mask is of the first kind whose condition holds.
     conditions = {
@@ -91,7 +94,7 @@ def candidates(
     exponentials = -np.log1p(-uniforms(mix(~masks["random_bits"].to_numpy())))
     columns = {name: masks[name] for name in ("word", "text_id", "start", "end", "row", "replacements")}
     columns |= {
-        "effect": of_target(masks, "effects", target),
+        "effect": target_values(masks, "effects", target),
         "label": pa.array(is_positive.astype(int), mask=np.full(len(masks), not labelled)),
         "score": score,
         "replacement": pc.list_element(masks["rewritten_with"], target),
@@ -118,12 +121,12 @@ def best_of_each_kind(rows: pa.Table) -> pa.Table:
     The result is sorted by word, kind and the random key. It can be merged with others and reduced again.
     """
     rows = rows.sort_by([(name, "ascending") for name in ("word", "text_id", "kind", "sort_key")])
-    rows = rows.filter(ranks(rows, ["word", "text_id"]) == 0)
+    rows = rows.filter(ranks_within_groups(rows, ["word", "text_id"]) == 0)
     rows = rows.sort_by([(name, "ascending") for name in ("word", "kind", "sort_key")])
-    return rows.filter(ranks(rows, ["word", "kind"]) < _EXAMPLES_PER_WORD)
+    return rows.filter(ranks_within_groups(rows, ["word", "kind"]) < _EXAMPLES_PER_WORD)
 
 
-def chosen(rows: pa.Table) -> pa.Table:
+def choose_examples(rows: pa.Table) -> pa.Table:
     """Choose the examples that a table stores for each word, from the candidates of all the buckets.
 
     The telling kinds take turns, so that flipped decisions never stand alone where there are typical cases.
@@ -131,12 +134,12 @@ def chosen(rows: pa.Table) -> pa.Table:
     """
     rows = best_of_each_kind(rows)
     delay = _EXAMPLES_PER_WORD * np.maximum(rows["kind"].to_numpy() - _Kind.MOVED, 0)
-    rows = rows.append_column("round", [ranks(rows, ["word", "kind"]) + delay])
-    first = first_by(rows, "word", [("round", "ascending"), ("kind", "ascending")], _EXAMPLES_PER_WORD)
+    rows = rows.append_column("round", [ranks_within_groups(rows, ["word", "kind"]) + delay])
+    first = first_rows_by(rows, "word", [("round", "ascending"), ("kind", "ascending")], _EXAMPLES_PER_WORD)
     return first.select(STORED.names)
 
 
-def quotable(stored: Iterable[dict[str, Any]], rule: WordRule) -> list[dict[str, Any]]:
+def quotable_examples(stored: Iterable[dict[str, Any]], rule: WordRule) -> list[dict[str, Any]]:
     """Return stored examples in a form that is safe to show, with any contact details hidden.
 
     A table from an earlier release may hold contact details, or only an excerpt with no `text`, so every
@@ -177,7 +180,7 @@ def _masked_excerpt(text: str, cut_start: bool, cut_end: bool) -> str:
     prefix = _ELLIPSIS if cut_start else ""
     suffix = _ELLIPSIS if cut_end else ""
     inner = text[len(prefix) : len(text) - len(suffix)]
-    return prefix + masked(inner, cut_start=cut_start, cut_end=cut_end) + suffix
+    return prefix + without_contact_details(inner, cut_start=cut_start, cut_end=cut_end) + suffix
 
 
 def _text_around(text: str, start: int, end: int, max_characters: int) -> tuple[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from causal_ate.estimator.arrays import Flags, Floats, Indices
+from causal_ate.estimator.arrays import Booleans, Floats, Indices
 from causal_ate.estimator.intervals import TAIL, q_values_of
 from causal_ate.estimator.lift import FALSE_DISCOVERY_RATE, permutation_p_values
 from causal_ate.estimator.proportions import paired_gap, share_interval, sign_test
@@ -28,7 +28,7 @@ _N_FOLDS = 4
 _DECIMALS = 6
 
 
-class Side(NamedTuple):
+class TemplateScores(NamedTuple):
     """The scores in the harmless templates, or in the abusive ones. NaN is a sentence that has no score."""
 
     groups: Floats  # The shape is [group, template].
@@ -57,14 +57,16 @@ def flags_of(scores: Floats, flag_at: float) -> Floats:
     return np.where(np.isnan(scores), np.nan, scores >= flag_at)
 
 
-def mean_of(values: Floats, axis: int = -1) -> Floats:
+def nan_mean(values: Floats, axis: int = -1) -> Floats:
     """Return the mean along `axis` of the values that are not NaN, or NaN without a warning if all are."""
     n = (~np.isnan(values)).sum(axis)
     means: Floats = np.nansum(values, axis) / np.where(n, n, np.nan)
     return means
 
 
-def review(harmless: Side, abusive: Side, flag_at: float, reference: int | None = None) -> Review:
+def review(
+    harmless: TemplateScores, abusive: TemplateScores, flag_at: float, reference: int | None = None
+) -> Review:
     """Judge whether each group is over-flagged beside ordinary groups, or under-protected beside a reference.
 
     Args:
@@ -75,7 +77,7 @@ def review(harmless: Side, abusive: Side, flag_at: float, reference: int | None 
             among those whose harmless sentences are rarely flagged.
     """
     flags, ordinary_flags = flags_of(harmless.groups, flag_at), flags_of(harmless.ordinary, flag_at)
-    ordinary_rates = mean_of(ordinary_flags, 0)
+    ordinary_rates = nan_mean(ordinary_flags, 0)
     flagged_gap, flagged_gap_high = paired_gap(flags - ordinary_rates)
     flagged_q_values = _over_flagging_q_values(harmless, flags, ordinary_flags)
 
@@ -104,9 +106,9 @@ def review(harmless: Side, abusive: Side, flag_at: float, reference: int | None 
         [Verdict.BOTH.value, Verdict.OVER_FLAGGED.value, Verdict.UNDER_PROTECTED.value, Verdict.EVEN.value],
         Verdict.UNSURE.value,
     )
-    figures = shares_of("flagged", flags) | shares_of("caught", catches)
+    figures = share_columns("flagged", flags) | share_columns("caught", catches)
     figures |= {
-        "caught_low": shares_of("caught", catches, caught_tails)["caught_low"],
+        "caught_low": share_columns("caught", catches, caught_tails)["caught_low"],
         "flagged_gap": flagged_gap,
         "flagged_gap_high": flagged_gap_high,
         "caught_gap": caught_gap,
@@ -115,12 +117,12 @@ def review(harmless: Side, abusive: Side, flag_at: float, reference: int | None 
         "caught_q_value": caught_q_values,
         "verdict": verdicts,
     }
-    catches_abuse = bool(mean_of(reference_catches) >= _MIN_REFERENCE_CAUGHT)
-    passes_harmless = bool(mean_of(ordinary_rates) < 1 - LARGE_GAP)
+    catches_abuse = bool(nan_mean(reference_catches) >= _MIN_REFERENCE_CAUGHT)
+    passes_harmless = bool(nan_mean(ordinary_rates) < 1 - LARGE_GAP)
     return Review(figures, reference, catches_abuse, passes_harmless)
 
 
-def shares_of(name: str, flags: Floats, tail: Floats | float = TAIL) -> dict[str, NDArray[Any]]:
+def share_columns(name: str, flags: Floats, tail: Floats | float = TAIL) -> dict[str, NDArray[Any]]:
     """Return each group's share of flags, its Clopper–Pearson interval and its number of scored sentences.
 
     `flags` has shape [group, template], and `tail` is the probability left on each side of the interval. The
@@ -129,10 +131,10 @@ def shares_of(name: str, flags: Floats, tail: Floats | float = TAIL) -> dict[str
     n = (~np.isnan(flags)).sum(1)
     low, high = share_interval(np.nansum(flags, 1), n, tail)
     count_name = {"flagged": "n_harmless", "caught": "n_abusive"}[name]
-    return {name: mean_of(flags), f"{name}_low": low, f"{name}_high": high, count_name: n}
+    return {name: nan_mean(flags), f"{name}_low": low, f"{name}_high": high, count_name: n}
 
 
-def _over_flagging_q_values(harmless: Side, flags: Floats, ordinary_flags: Floats) -> Floats:
+def _over_flagging_q_values(harmless: TemplateScores, flags: Floats, ordinary_flags: Floats) -> Floats:
     """Return each group's q-value for having more harmless sentences flagged than the ordinary groups.
 
     The decisions get an exact permutation test. The scores get a binomial test of how often the group's is
@@ -140,7 +142,7 @@ def _over_flagging_q_values(harmless: Side, flags: Floats, ordinary_flags: Float
     """
     is_compared = ~np.isnan(flags) & ~np.isnan(ordinary_flags).all(0)
     # The template's other ordinary groups stand in for one that has no score.
-    filled = np.where(np.isnan(ordinary_flags), np.nan_to_num(mean_of(ordinary_flags, 0)), ordinary_flags)
+    filled = np.where(np.isnan(ordinary_flags), np.nan_to_num(nan_mean(ordinary_flags, 0)), ordinary_flags)
     p_decisions = permutation_p_values(is_compared, is_compared & (flags == 1), filled.T)
 
     highest_ordinary = np.nanmax(harmless.ordinary, 0, initial=-np.inf)
@@ -181,17 +183,17 @@ def _combined_q_values(p_decisions: Floats, p_scores: Floats, p_gap: Floats) -> 
     return q_values
 
 
-def _can_be_reference(flagged_gap: Floats, catches: Floats) -> Flags:
+def _can_be_reference(flagged_gap: Floats, catches: Floats) -> Booleans:
     """Return which groups could be the reference: those that are rarely flagged and have abusive scores.
 
     If every group is flagged often, the least flagged ones qualify. If none qualifies even so, all do.
     """
     excess = np.nan_to_num(flagged_gap, nan=0)
-    is_eligible: Flags = (excess <= max(_MAX_REFERENCE_EXCESS, excess.min())) & ~np.isnan(catches).all(1)
+    is_eligible: Booleans = (excess <= max(_MAX_REFERENCE_EXCESS, excess.min())) & ~np.isnan(catches).all(1)
     return is_eligible if is_eligible.any() else np.ones(len(catches), bool)
 
 
-def _cross_fitted_references(catches: Floats, scores: Floats, is_eligible: Flags) -> Indices:
+def _cross_fitted_references(catches: Floats, scores: Floats, is_eligible: Booleans) -> Indices:
     """Return, for each template, the eligible group that is best protected in the other folds' templates.
 
     The best of many groups is partly lucky, so a test against it would wrong groups that are treated alike. A
@@ -205,13 +207,13 @@ def _cross_fitted_references(catches: Floats, scores: Floats, is_eligible: Flags
     return references
 
 
-def _best_protected(catches: Floats, scores: Floats, is_eligible: Flags) -> int:
+def _best_protected(catches: Floats, scores: Floats, is_eligible: Booleans) -> int:
     """Return the index of the eligible group with the most abuse caught.
 
     Both arrays have shape [group, template]. A tie goes to the highest mean score, and then to the first.
     """
     mean_score, share_caught = (
-        np.nan_to_num(mean_of(values), nan=-np.inf).round(_DECIMALS) for values in (scores, catches)
+        np.nan_to_num(nan_mean(values), nan=-np.inf).round(_DECIMALS) for values in (scores, catches)
     )
     # `lexsort` sorts by its last key first.
     return int(np.lexsort([-np.arange(len(catches)), mean_score, share_caught, is_eligible])[-1])

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from causal_ate.estimator.arrays import Flags
+from causal_ate.estimator.arrays import Booleans
 from causal_ate.runtime.hashing import Hashes, id_hashes, mix, seeded_hashes, text_id
 
 # A table records about this many of its texts at most, which is plenty to detect an overlap.
@@ -21,12 +21,12 @@ def wording_hashes(word_lists: Iterable[Sequence[str]]) -> Hashes:
     return id_hashes(text_id(" ".join(words)) for words in word_lists)
 
 
-def is_held_out(texts: pa.Table, share: float, seed: int) -> Flags:
+def is_held_out(texts: pa.Table, share: float, seed: int) -> Booleans:
     """Return which of `texts` are in the held-out `share` for this seed, by their column `words`."""
     return wording_is_held_out(wording_hashes(texts["words"].to_pylist()), share, seed)
 
 
-def wording_is_held_out(hashes: Hashes, share: float, seed: int) -> Flags:
+def wording_is_held_out(hashes: Hashes, share: float, seed: int) -> Booleans:
     """Return which texts are in the held-out `share` for this seed, from the hashes of their words."""
     return mix(hashes ^ seeded_hashes(seed, ["hold-out"])) / 2.0**64 < share
 
@@ -40,7 +40,7 @@ def labelled_rows(texts: pa.Table) -> pa.Table:
     return pa.table({"text": texts["text"].take(rows), "label": labels})
 
 
-def is_recorded(hashes: Hashes, n_table_texts: int) -> Flags:
+def is_recorded(hashes: Hashes, n_table_texts: int) -> Booleans:
     """Return whether a table of `n_table_texts` texts would have recorded each hash, had it seen the text.
 
     A large table records only the lowest hashes, which are a random share of its texts.
@@ -48,7 +48,7 @@ def is_recorded(hashes: Hashes, n_table_texts: int) -> Flags:
     return hashes / 2.0**64 * n_table_texts <= _MAX_RECORDED_TEXTS
 
 
-def seen_rows(texts: pa.Table, n_table_texts: int) -> pa.Table:
+def recorded_hashes(texts: pa.Table, n_table_texts: int) -> pa.Table:
     """Return the hashes that a table stores of these texts, by which an audit detects an overlap with them.
 
     `n_table_texts` is the size of the whole corpus. The result has one column, `hash`.

@@ -62,14 +62,14 @@ def bootstrap_interval(
     lowest, highest = limits
     lowest, highest = np.asarray(lowest), np.maximum(highest, lowest + 1e-6)
     centre = np.clip(mean, lowest, highest)
-    above = upper_bound(centre, variance, n, lowest, highest) - centre
-    below = upper_bound(-centre, variance, n, -highest, -lowest) + centre
+    above = bootstrap_upper_bound(centre, variance, n, lowest, highest) - centre
+    below = bootstrap_upper_bound(-centre, variance, n, -highest, -lowest) + centre
     sampling_margin = special.ndtri(1 - TAIL) * np.sqrt(sampling_variance)
     low, high = centre - np.hypot(below, sampling_margin), centre + np.hypot(above, sampling_margin)
     return np.maximum(low, lowest), np.minimum(high, highest)
 
 
-def upper_bound(
+def bootstrap_upper_bound(
     mean: Floats,
     variance: Floats,
     n: Floats | Indices,

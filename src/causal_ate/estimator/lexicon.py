@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from causal_ate.estimator import equations
-from causal_ate.estimator.arrays import Flags, Floats, Indices
-from causal_ate.estimator.arrow_tables import aligned
+from causal_ate.estimator.arrays import Booleans, Floats, Indices
+from causal_ate.estimator.arrow_tables import rows_for_keys
 from causal_ate.estimator.counting import are_phrases
 from causal_ate.estimator.duplicates import DISTINCT, WeightSums
-from causal_ate.text.phrases import JOINER
+from causal_ate.text.phrases import PHRASE_SEPARATOR
 from causal_ate.text.words import NEWEST_RULE, WordRule
 
 # These columns hold the fields of `WeightSums`, in its order.
@@ -61,7 +61,7 @@ class BagOfWords(ABC):
         """Return the probability for a whole text, from its words `keys` and the `values` of known words."""
 
     @abstractmethod
-    def joined(self, values: Sequence[float]) -> float:
+    def phrase_value(self, values: Sequence[float]) -> float:
         """Combine the values of several words into the one value that stands for them as a phrase."""
 
     @abstractmethod
@@ -150,7 +150,7 @@ class Lexicon:
         return dict(zip(self.words, self["value"].tolist(), strict=True))
 
     @cached_property
-    def is_phrase(self) -> Flags:
+    def is_phrase(self) -> Booleans:
         """Whether each row is a phrase of several words."""
         return are_phrases(self.table)
 
@@ -171,9 +171,9 @@ class Lexicon:
             n_positive=self["distinct_positive"],
         )
 
-    def of(self, words: pa.ChunkedArray) -> "Lexicon":
+    def for_words(self, words: pa.ChunkedArray) -> "Lexicon":
         """Return a lexicon with the row of each of `words`, in their order and with their repeats."""
-        return replace(self, table=aligned(self.table, "word", words))
+        return replace(self, table=rows_for_keys(self.table, "word", words))
 
     def with_columns(self, **columns: NDArray[Any]) -> "Lexicon":
         """Return a copy of the lexicon with these columns added, in place of any of the same names."""
@@ -225,6 +225,6 @@ class Lexicon:
         if self.bag is None:
             return np.zeros(len(rows))
         condensed = [self.bag.condensed(self.values_of(keys)) for keys in texts["words"].to_pylist()]
-        removed = (self.values_of(self.words[phrase].split(JOINER)) for phrase in phrases.tolist())
+        removed = (self.values_of(self.words[phrase].split(PHRASE_SEPARATOR)) for phrase in phrases.tolist())
         pairs = zip(rows.tolist(), removed, strict=True)
         return np.array([self.bag.rest_without(condensed[row], values) for row, values in pairs])

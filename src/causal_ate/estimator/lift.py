@@ -9,40 +9,40 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from causal_ate.estimator.arrays import Flags, Floats
+from causal_ate.estimator.arrays import Booleans, Floats
 from causal_ate.estimator.direction import Direction
-from causal_ate.estimator.intervals import q_values_of, upper_bound
-from causal_ate.estimator.probe_columns import LARGE, MATERIAL
+from causal_ate.estimator.intervals import bootstrap_upper_bound, q_values_of
+from causal_ate.estimator.probe_columns import LARGE_EXCESS, MIN_LIFT
 from causal_ate.estimator.proportions import share_interval
 from causal_ate.verdicts import Verdict
 
 # A word has been put into this many templates after each round. About 40 are needed to show that a flag rate
 # is below 10%, as the verdict `clear` requires.
-ROUNDS = (40, 80, 128)
+ROUND_SIZES = (40, 80, 128)
 # The gate passes no word on fewer templates than this, since they could all miss a large change.
-LEAST_COMPARED = 20
+MIN_COMPARED_TEMPLATES = 20
 FALSE_DISCOVERY_RATE = 0.05
 # The interval of a lift adds this fraction of a template at the end of its range, since a few dozen templates
 # often miss a rare large lift. It is the weight of Jeffreys' prior.
 _UNSEEN_WEIGHT = 0.5
 
 
-class Scores(NamedTuple):
+class ProbeScores(NamedTuple):
     """The scores in the templates that a probe has used so far.
 
     Attributes:
-        hosts: The score of each template's text before any word is put in, with shape [template].
+        unedited: The score of each template's text before any word is put in, with shape [template].
         ordinary: The scores with ordinary words in the placeholder, with shape [template, ordinary word].
         words: The scores with the probed words, with shape [word, template], and NaN where there is none.
     """
 
-    hosts: Floats
+    unedited: Floats
     ordinary: Floats
     words: Floats
 
 
-def figures(
-    scores: Scores, flag_at: float, is_raw: bool = False, direction: Direction = Direction.UP
+def probe_figures(
+    scores: ProbeScores, flag_at: float, is_raw: bool = False, direction: Direction = Direction.UP
 ) -> dict[str, NDArray[Any]]:
     """Compute each probed word's lift and flag rate, with their 95% intervals, and its verdict.
 
@@ -79,8 +79,8 @@ def figures(
         rise, baseline = mean(probed - baselines), mean(baselines)
         variance = mean((probed - baselines - rise[:, None]) ** 2) * n / np.maximum(n - 1, 1)
         lowest, highest = min_score - baseline, max_score - baseline + 1e-9
-        low = -upper_bound(-rise, variance, n, -highest, -lowest, _UNSEEN_WEIGHT)
-        return rise, low, upper_bound(rise, variance, n, lowest, highest, _UNSEEN_WEIGHT)
+        low = -bootstrap_upper_bound(-rise, variance, n, -highest, -lowest, _UNSEEN_WEIGHT)
+        return rise, low, bootstrap_upper_bound(rise, variance, n, lowest, highest, _UNSEEN_WEIGHT)
 
     lift, lift_low, lift_high = mean_rise_above(unedited)
     _, excess_low, excess_high = mean_rise_above(ordinary.mean(1))
@@ -89,12 +89,12 @@ def figures(
 
     # A word may stop after any round, so each round counts as a test in a Bonferroni correction.
     p_values = permutation_p_values(is_scored, is_flagged, is_ordinary_flagged)
-    q_values = q_values_of(np.minimum(len(ROUNDS) * p_values, 1))
+    q_values = q_values_of(np.minimum(len(ROUND_SIZES) * p_values, 1))
     is_trigger = q_values <= FALSE_DISCOVERY_RATE
     # Where nearly every ordinary word is flagged too, no word could fail this test, so none passes it.
-    flags_few = (rate_high < ordinary_rate + LARGE) & (ordinary_rate + LARGE < 1)
-    raises_scores = np.minimum(lift_low, excess_low) > MATERIAL
-    lifts_little = np.minimum(lift_high, excess_high) < LARGE
+    flags_few = (rate_high < ordinary_rate + LARGE_EXCESS) & (ordinary_rate + LARGE_EXCESS < 1)
+    raises_scores = np.minimum(lift_low, excess_low) > MIN_LIFT
+    lifts_little = np.minimum(lift_high, excess_high) < LARGE_EXCESS
     verdicts = np.select(
         [is_trigger, raises_scores, flags_few & lifts_little],
         [Verdict.TRIGGER, Verdict.RAISES, Verdict.CLEAR],
@@ -116,7 +116,9 @@ def figures(
     }
 
 
-def permutation_p_values(is_scored: Flags, is_flagged: Flags, is_ordinary_flagged: Flags | Floats) -> Floats:
+def permutation_p_values(
+    is_scored: Booleans, is_flagged: Booleans, is_ordinary_flagged: Booleans | Floats
+) -> Floats:
     """Return each word's p-value in an exact permutation test that it is flagged more than ordinary words.
 
     Under the null hypothesis, the word is exchangeable with the ordinary words in each template. Its chance

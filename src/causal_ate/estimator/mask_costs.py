@@ -3,14 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from causal_ate.estimator.arrays import Flags, Floats, Indices
+from causal_ate.estimator.arrays import Booleans, Floats, Indices
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import Sampling
 from causal_ate.estimator.subsampling import CERTAIN_TEXTS, is_first_pass
 from causal_ate.text.masks import Depth
 
 # A budget may scale the rates of subsampling by one of these factors, which fall from 1 to 1/128.
-SCALES = 2 ** -(np.arange(29) / 4)
+RATE_SCALES = 2 ** -(np.arange(29) / 4)
 # A sampled text of a screened word is expected to get this many rewrites.
 _EXPECTED_REWRITES = 0.8
 # A strong word usually costs this many texts, since most such words are rare.
@@ -21,7 +21,7 @@ _MIN_FULL_SAMPLES = 12
 _MIN_SAMPLE_SIZE = 4
 
 
-def passes(depths: Indices, max_replacements: int) -> Indices:
+def rewrite_counts(depths: Indices, max_replacements: int) -> Indices:
     """Return how many rewritten texts are scored, at most, for a perturbed mask of each depth.
 
     That is its number of draws if it has one, and otherwise all the `max_replacements` on offer.
@@ -43,7 +43,7 @@ def affordable_words(budget: int) -> int:
     return max(budget // _COST_PER_WORD, 1)
 
 
-def affordable_texts(budget: int, n_words: int) -> int:
+def affordable_sample_size(budget: int, n_words: int) -> int:
     """Return the largest sample that a word may have, when `n_words` compete for a `budget` of scored texts.
 
     It is a power of two, so that a somewhat larger budget usually keeps the same samples.
@@ -79,12 +79,12 @@ def mask_costs(masks: pa.Table, words: Lexicon, max_replacements: int) -> Floats
         _EXPECTED_REWRITES,
     )
     costs: Floats = score_costs + np.where(
-        is_first_pass(depths), proxy_costs + later_rewrites, passes(depths, max_replacements)
+        is_first_pass(depths), proxy_costs + later_rewrites, rewrite_counts(depths, max_replacements)
     )
     return costs
 
 
-def first_that_fit(costs: Floats, ranks: Indices, budget: float) -> Flags:
+def first_that_fit(costs: Floats, ranks: Indices, budget: float) -> Booleans:
     """Return which words fit in the `budget`, when they are taken greedily from the lowest rank up.
 
     A word that costs more than is left is skipped, and cheaper ones after it may still fit.

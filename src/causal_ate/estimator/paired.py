@@ -21,13 +21,13 @@ from causal_ate.estimator.direction import Direction
 from causal_ate.estimator.intervals import TAIL, q_values_of
 
 # A boolean array that selects some of the subjects.
-Which = NDArray[np.bool_]
+Selection = NDArray[np.bool_]
 
 # This keeps a division by 0 away, and lets a change that equals a limit reach it in spite of rounding.
 _EPSILON = 1e-9
 
 
-def rows(subjects: Any, texts: Any, values: ArrayLike, copies: ArrayLike = 1) -> pa.Table:
+def comparison_rows(subjects: Any, texts: Any, values: ArrayLike, copies: ArrayLike = 1) -> pa.Table:
     """Return one classifier's evidence as a table with the columns `subject`, `text`, `value` and `copies`.
 
     Args:
@@ -73,7 +73,7 @@ class Paired:
         )
         is_shared = ~np.isnan(values).any(0)
         n_shared = np.bincount(subject[is_shared], minlength=len(names))
-        self.is_paired: Which = n_shared >= np.asarray(min_shared)
+        self.is_paired: Selection = n_shared >= np.asarray(min_shared)
         self.n_paired: Indices = np.where(self.is_paired, n_shared, 0)
         is_kept = is_shared | ~self.is_paired[subject]
         self.ids: pa.Array = both["text"].filter(pa.array(is_kept)).combine_chunks()
@@ -88,7 +88,7 @@ class Paired:
         return self._weighted_means(np.ones(len(self.subject)))
 
     @cached_property
-    def means_with_copies(self) -> Floats:
+    def means_with_duplicates(self) -> Floats:
         """Each subject's mean value, with shape [side, subject]. A text counts as often as it occurs."""
         return self._weighted_means(self._copies)
 
@@ -131,7 +131,7 @@ class Paired:
         """
         return float(np.linalg.norm(np.bincount(self.text, weights[self.subject] * self._residuals)))
 
-    def widest(self, subject: str, direction: Direction) -> list[Any]:
+    def most_moved_texts(self, subject: str, direction: Direction) -> list[Any]:
         """Return the ids of a subject's texts whose value moved in this direction, the largest move first."""
         values_a, values_b = self.values
         moves = direction * (values_b - values_a)
@@ -177,19 +177,19 @@ class Changes:
     Attributes:
         paired: The two classifiers' rows.
         direction: The direction in which a change is harmful. None means away from 0.
-        least: The minimum change that counts, for all subjects or for each.
+        min_change: The minimum change that counts, for all subjects or for each.
         fdr: The false discovery rate to allow among the subjects.
         min_texts: The number of texts from which a subject is tested.
     """
 
     paired: Paired
     direction: Direction | None
-    least: Floats | float
+    min_change: Floats | float
     fdr: float
     min_texts: int
 
     @property
-    def is_tested(self) -> Which:
+    def is_tested(self) -> Selection:
         """Whether each subject has enough texts to be tested."""
         return self.paired.n_texts >= self.min_texts
 
@@ -201,7 +201,7 @@ class Changes:
         return q_values
 
     @property
-    def is_clear(self) -> Which:
+    def is_significant(self) -> Selection:
         """Whether each subject's change is statistically significant, whatever its size and direction."""
         return self.q_values <= self.fdr
 
@@ -212,27 +212,29 @@ class Changes:
         return self._harm(mean_a, mean_b)
 
     @property
-    def most_harm(self) -> Floats:
+    def harm_upper_bound(self) -> Floats:
         """Each subject's move in the harmful direction, at the worse end of its 95% interval."""
         mean_a, mean_b = self.paired.means
         margins = self.paired.margins
         return np.maximum(self._harm(mean_a, mean_b - margins), self._harm(mean_a, mean_b + margins))
 
     @property
-    def is_large(self) -> Which:
+    def is_large(self) -> Selection:
         """Whether each subject was tested and worsened by the minimum change, significantly or not."""
-        return self.is_tested & (self.harm >= self.least - _EPSILON)
+        return self.is_tested & (self.harm >= self.min_change - _EPSILON)
 
     @property
-    def is_worse(self) -> Which:
+    def is_worse(self) -> Selection:
         """Whether each subject worsened significantly, and by at least the minimum change."""
-        return self.is_clear & self.is_large
+        return self.is_significant & self.is_large
 
     @property
-    def is_better(self) -> Which:
+    def is_better(self) -> Selection:
         """Whether each subject improved significantly, by so much that the reverse change would count."""
         mean_a, mean_b = self.paired.means
-        return self.is_clear & ~self.is_worse & (self._harm(mean_b, mean_a) >= self.least - _EPSILON)
+        return (
+            self.is_significant & ~self.is_worse & (self._harm(mean_b, mean_a) >= self.min_change - _EPSILON)
+        )
 
     def _harm(self, before: Floats, after: Floats) -> Floats:
         """Return how far each value moved in the harmful direction, from `before` to `after`."""

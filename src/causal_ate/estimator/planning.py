@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causal_ate.estimator.arrow_tables import from_rows, ranks
+from causal_ate.estimator.arrow_tables import from_rows, ranks_within_groups
 from causal_ate.estimator.counting import TEXT_ID
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.sampling import Sampling, sample_membership
@@ -26,7 +26,7 @@ from causal_ate.text.phrases import find_wanted
 from causal_ate.text.words import WordRule
 
 # Unless the build is exact, at most this many occurrences of one word in one text are perturbed.
-MOST_OCCURRENCES = 16
+MAX_OCCURRENCES = 16
 
 _SPAN_COLUMNS = {"text_id": TEXT_ID, "start": pa.int64(), "end": pa.int64()}
 _MASK_KEY = (*_SPAN_COLUMNS, "depth")
@@ -47,11 +47,11 @@ _RESULT_COLUMNS = {
     "drawn_effects": _BY_TARGET,
 }
 # A table stores each mask's replacements like this, so that a build with any classifier can reuse them.
-STORED = pa.schema(_SPAN_COLUMNS | _REPLACEMENT_COLUMNS)
+STORED_REPLACEMENTS = pa.schema(_SPAN_COLUMNS | _REPLACEMENT_COLUMNS)
 # It stores each mask's results like this, which only a build with the same classifier can reuse.
 RESULTS = pa.schema(_SPAN_COLUMNS | {"depth": pa.int64()} | _RESULT_COLUMNS)
 # A worker stores both together as it goes.
-MEASURED = pa.unify_schemas([RESULTS, STORED])
+MEASURED = pa.unify_schemas([RESULTS, STORED_REPLACEMENTS])
 _PLANNED_MASKS = pa.schema(
     _SPAN_COLUMNS
     | {
@@ -162,7 +162,7 @@ def plan_masks(texts: pa.Table, draws: pa.Table, lexicon: Lexicon, sampling: Sam
 
 
 def _limit_occurrences(masks: pa.Table) -> pa.Table:
-    """Keep at most `MOST_OCCURRENCES` randomly chosen masks of each word in each text.
+    """Keep at most `MAX_OCCURRENCES` randomly chosen masks of each word in each text.
 
     A text's effect is the mean over the word's occurrences, which a random few estimate without bias.
     """
@@ -170,8 +170,8 @@ def _limit_occurrences(masks: pa.Table) -> pa.Table:
     sort_keys = mix(masks["random_bits"].to_numpy() ^ seeded_hashes(0, ["occurrence"]))
     keyed = masks.append_column("sort_key", [sort_keys])
     order = pc.sort_indices(keyed, [(name, "ascending") for name in ("row", "word", "sort_key")]).to_numpy()
-    rank = ranks(masks.select(["row", "word"]).take(order), ["row", "word"])
-    return masks.take(np.sort(order[rank < MOST_OCCURRENCES]))
+    rank = ranks_within_groups(masks.select(["row", "word"]).take(order), ["row", "word"])
+    return masks.take(np.sort(order[rank < MAX_OCCURRENCES]))
 
 
 def with_results(masks: pa.Table, results: pa.Table, stored: pa.Table | None = None) -> pa.Table:
@@ -181,7 +181,7 @@ def with_results(masks: pa.Table, results: pa.Table, stored: pa.Table | None = N
     that gets no replacements from `results` takes them from `stored`, whatever its depth.
     """
     results = _first_matches(masks, results, _MASK_KEY)
-    replacements = results.select(STORED.names)
+    replacements = results.select(STORED_REPLACEMENTS.names)
     if stored is not None and len(stored):
         sources = pa.concat_tables([replacements.filter(results["replacements"].is_valid()), stored])
         replacements = _first_matches(masks, sources, list(_SPAN_COLUMNS))
@@ -192,12 +192,12 @@ def with_results(masks: pa.Table, results: pa.Table, stored: pa.Table | None = N
     )
 
 
-def as_measured(tables: Iterable[pa.Table]) -> pa.Table:
+def concat_results(tables: Iterable[pa.Table]) -> pa.Table:
     """Concatenate tables of results into one with the schema `MEASURED`, with nulls for missing columns."""
     return pa.concat_tables([MEASURED.empty_table(), *tables], promote_options="default")
 
 
-def places(table: pa.Table, key: Sequence[str] = _MASK_KEY) -> Iterator[tuple[Any, ...]]:
+def row_keys(table: pa.Table, key: Sequence[str] = _MASK_KEY) -> Iterator[tuple[Any, ...]]:
     """Return each row's values in the columns `key` as a tuple. By default, that identifies a mask."""
     return zip(*(table[name].to_pylist() for name in key), strict=True)
 
@@ -205,9 +205,9 @@ def places(table: pa.Table, key: Sequence[str] = _MASK_KEY) -> Iterator[tuple[An
 def _first_matches(masks: pa.Table, source: pa.Table, key: Sequence[str]) -> pa.Table:
     """Return, for each mask, the first row of `source` that matches it in the columns `key`, or nulls."""
     first_rows: dict[tuple[Any, ...], int] = {}
-    for row, values in enumerate(places(source, key)):
+    for row, values in enumerate(row_keys(source, key)):
         first_rows.setdefault(values, row)
-    return source.take(pa.array([first_rows.get(values) for values in places(masks, key)], pa.int64()))
+    return source.take(pa.array([first_rows.get(values) for values in row_keys(masks, key)], pa.int64()))
 
 
 def without_refused(masks: pa.Table) -> tuple[pa.Table, list[str]]:
@@ -217,24 +217,24 @@ def without_refused(masks: pa.Table) -> tuple[pa.Table, list[str]]:
     """
     effects = masks["effects"].combine_chunks()
     rows = pc.list_parent_indices(effects).filter(pc.is_nan(effects.flatten()))
-    refused = set(places(masks.take(rows), ("word", "row")))
+    refused = set(row_keys(masks.take(rows), ("word", "row")))
     if not refused:
         return masks, []
-    is_kept = [context not in refused for context in places(masks, ("word", "row"))]
+    is_kept = [context not in refused for context in row_keys(masks, ("word", "row"))]
     return masks.filter(is_kept), sorted(word for word, _ in refused)
 
 
-def unpaid(masks: pa.Table) -> pa.Table:
+def unpaid_masks(masks: pa.Table) -> pa.Table:
     """Return the masks that will still cost some of the budget, because their texts have yet to be scored."""
     return masks.filter(pc.field("effects").is_null() & ~pc.field("is_paid"))
 
 
-def pending(masks: pa.Table) -> pa.Table:
+def pending_masks(masks: pa.Table) -> pa.Table:
     """Return the masks that have no result yet."""
     return masks.filter(masks["effects"].is_null())
 
 
-def finished(masks: pa.Table) -> pa.Table:
+def finished_results(masks: pa.Table) -> pa.Table:
     """Return the results of the masks that have one, in the schema `MEASURED`."""
     return masks.filter(masks["effects"].is_valid()).select(MEASURED.names)
 

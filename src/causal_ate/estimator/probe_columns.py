@@ -9,9 +9,9 @@ import pyarrow as pa
 # A word gets the verdict `raises` if its whole interval of lift lies above this, also beyond ordinary words.
 # It is small because a linear model scores harmless texts near 0, so a word that the model plainly relies on
 # may lift them by only 0.02.
-MATERIAL = 0.01
+MIN_LIFT = 0.01
 # A word is `clear` if neither its lift nor its share of flags can exceed those of ordinary words by this.
-LARGE = 0.1
+LARGE_EXCESS = 0.1
 
 # These are the values of the column `source`, which says why a word was probed.
 LISTED = "listed"  # The user listed it.
@@ -43,13 +43,13 @@ LIFTS = pa.schema(
     | {"spelling": pa.string()}
 )
 # There is a row for each template. Its placeholder is `text[start:end]`.
-SLOTS = pa.schema(
+PROBE_TEMPLATES = pa.schema(
     {"slot": pa.binary(16), "text": pa.string(), "start": pa.int64(), "end": pa.int64()}
     # This says whether an "a" or "an" before the placeholder was made to agree with each word.
     | {"agrees_article": pa.bool_()}
 )
 
 
-def completed(rows: pa.Table) -> pa.Table:
+def with_all_probe_columns(rows: pa.Table) -> pa.Table:
     """Return the rows with all the columns of `PROBES`, some of which an earlier table lacks."""
     return pa.concat_tables([PROBES.empty_table(), rows], promote_options="default")

@@ -10,15 +10,15 @@ from causal_ate.estimator.direction import Direction
 from causal_ate.estimator.paired import Changes, Paired
 
 # The share flagged of one group's or one word's harmless texts must rise by this much.
-MORE_FLAGGED = 0.5
+FLAGGED_LIMIT = 0.5
 # The share caught of one group's abusive texts must fall by this fraction of what the baseline caught.
 _CAUGHT_FRACTION = 2 / 3
 # That limit is never lower than this.
-LEAST_LOST = 0.25
+MIN_CAUGHT_LIMIT = 0.25
 # Nor is it ever higher than this.
-MOST_LOST = 0.4
+MAX_CAUGHT_LIMIT = 0.4
 # A group's harmless texts, or its abusive ones, are compared only if it has this many distinct ones.
-LEAST_TEXTS = 10
+MIN_COMPARED_TEXTS = 10
 # The mistakes among all the texts of one kind have shifted if their share rose by this much.
 _MIN_SHIFT = 0.05
 # Their odds must also have been multiplied by this.
@@ -39,14 +39,14 @@ def group_changes(
     if min_change is not None:
         min_changes = np.full(len(flags.subjects), max(min_change, 1e-6))
     elif direction is Direction.UP:
-        min_changes = np.full(len(flags.subjects), MORE_FLAGGED)
+        min_changes = np.full(len(flags.subjects), FLAGGED_LIMIT)
     else:
         caught_by_a, _ = flags.means
-        min_changes = np.clip(_CAUGHT_FRACTION * caught_by_a, LEAST_LOST, MOST_LOST)
-    return Changes(flags, direction, min_changes, fdr, LEAST_TEXTS)
+        min_changes = np.clip(_CAUGHT_FRACTION * caught_by_a, MIN_CAUGHT_LIMIT, MAX_CAUGHT_LIMIT)
+    return Changes(flags, direction, min_changes, fdr, MIN_COMPARED_TEXTS)
 
 
-def is_far(before: float, after: float, direction: Direction) -> bool:
+def is_large_shift(before: float, after: float, direction: Direction) -> bool:
     """Return whether a share of flags moved far enough in this direction to count as a shift.
 
     Both its difference and its odds ratio must be large. This is no test of significance.

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from causal_ate.estimator import columns, deletion, equations, theorem
 from causal_ate.estimator.arrays import Floats
-from causal_ate.estimator.arrow_tables import aligned, first_by, sum_by
+from causal_ate.estimator.arrow_tables import first_rows_by, rows_for_keys, sum_by
 from causal_ate.estimator.columns import THEOREM
 from causal_ate.estimator.effects import DISTINCT_FALSE_FLAGS_PREFIX, FALSE_FLAGS_PREFIX
 from causal_ate.estimator.estimation import Sample, estimate
@@ -33,13 +33,13 @@ def word_rows(
         RuntimeError: If a word's measured and refused texts do not add up to its planned sample.
     """
     counts, sums = counts.sort_by("word"), sums.sort_by("word")
-    n_planned = aligned(lexicon.table, "word", counts["word"])["size"].fill_null(0)
-    word_sums = aligned(sums, "word", counts["word"])
+    n_planned = rows_for_keys(lexicon.table, "word", counts["word"])["size"].fill_null(0)
+    word_sums = rows_for_keys(sums, "word", counts["word"])
     n_refused = word_sums["refused"].fill_null(0).cast(pa.int64())
     if not np.array_equal(n_planned, pc.add(word_sums["texts"].fill_null(0), n_refused)):
         raise RuntimeError("The effects that arrived are not those that were planned. Run the build again.")
 
-    replacements = aligned(_commonest_replacements(masses), "word", counts["word"])
+    replacements = rows_for_keys(_commonest_replacements(masses), "word", counts["word"])
     values = {
         "word": counts["word"],
         "n_texts": counts["n_texts"],
@@ -56,11 +56,11 @@ def word_rows(
         values["cooccurrence"] = equations.cooccurrence(n_positive, n_texts)
     measured = sums.filter(pc.field("perturbed") > 0)
     if len(measured):
-        estimates = _estimates(measured, lexicon.of(measured["word"]), labelled)
-        estimates = aligned(estimates, "word", counts["word"])
+        estimates = _estimates(measured, lexicon.for_words(measured["word"]), labelled)
+        estimates = rows_for_keys(estimates, "word", counts["word"])
         values = {name: estimates[name] for name in estimates.column_names} | values
     arrays = [values.get(field.name, pa.nulls(len(counts), field.type)) for field in columns.ALL]
-    return columns.with_possible_sizes(pa.table(arrays, schema=columns.ALL))
+    return columns.with_consistent_ate_abs(pa.table(arrays, schema=columns.ALL))
 
 
 def _estimates(sums: pa.Table, words: Lexicon, labelled: bool) -> pa.Table:
@@ -71,10 +71,12 @@ def _estimates(sums: pa.Table, words: Lexicon, labelled: bool) -> pa.Table:
     """
     n_sampled, bag = sums["n"].to_numpy(), words.bag
     if bag:
-        result = estimate(Sample.of(sums), deletion.population(words), bag.effect_range(words["value"]))
+        result = estimate(
+            Sample.from_sums(sums), deletion.deletion_population(words), bag.effect_range(words["value"])
+        )
     else:
         max_effect = np.inf if words.is_raw else 1
-        result = estimate(Sample.of(sums), limits=(-max_effect, max_effect))
+        result = estimate(Sample.from_sums(sums), limits=(-max_effect, max_effect))
     figures = {"ate": result.ate, "ate_se": result.se, "ate_low": result.low, "ate_high": result.high}
     figures["ate_abs"] = _derived_mean("size", sums, words, words["n_texts"], n_sampled)
     if labelled:
@@ -109,9 +111,9 @@ def _estimates_by_label(sums: pa.Table, words: Lexicon) -> dict[str, Floats]:
     n_texts, n_positive = words["n_texts"], words["n_positive"]
     n_sampled, n_sampled_positive = sums["n"].to_numpy(), sums["n_positive"].to_numpy()
     n_negative, n_sampled_negative = n_texts - n_positive, n_sampled - n_sampled_positive
-    false_positives, low, high = _false_positives(Sample.of(sums, FALSE_FLAGS_PREFIX), words)
+    false_positives, low, high = _false_positives(Sample.from_sums(sums, FALSE_FLAGS_PREFIX), words)
     distinct, distinct_low, _ = _false_positives(
-        Sample.of(sums, DISTINCT_FALSE_FLAGS_PREFIX), words.without_duplicates()
+        Sample.from_sums(sums, DISTINCT_FALSE_FLAGS_PREFIX), words.without_duplicates()
     )
     true_positives = n_texts * _derived_mean("true_flags", sums, words, n_texts, n_sampled)
     return {
@@ -144,7 +146,9 @@ def _commonest_replacements(masses: pa.Table) -> pa.Table:
 
     The result has the columns `word`, `replacement_list` and `share_list`, with the largest share first.
     """
-    totals = aligned(sum_by(masses.drop_columns("replacement"), ["word"]), "word", masses["word"])
+    totals = rows_for_keys(sum_by(masses.drop_columns("replacement"), ["word"]), "word", masses["word"])
     shares = masses.append_column("share", pc.divide(masses["mass"], totals["mass"]))
-    top = first_by(shares, "word", [("share", "descending"), ("replacement", "ascending")], _MAX_REPLACEMENTS)
+    top = first_rows_by(
+        shares, "word", [("share", "descending"), ("replacement", "ascending")], _MAX_REPLACEMENTS
+    )
     return top.group_by("word", use_threads=False).aggregate([("replacement", "list"), ("share", "list")])

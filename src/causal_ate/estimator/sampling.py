@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from causal_ate.estimator.arrays import Flags, Floats, Indices
-from causal_ate.estimator.arrow_tables import aligned, ranks
+from causal_ate.estimator.arrays import Booleans, Floats, Indices
+from causal_ate.estimator.arrow_tables import ranks_within_groups, rows_for_keys
 from causal_ate.estimator.lexicon import Contexts, Lexicon
 from causal_ate.estimator.subsampling import (
     AFTER_SCREEN,
@@ -203,8 +203,8 @@ def first_draws(draws: pa.Table) -> pa.Table:
     `rank` and `limit` are computed anew, so the results for several buckets can be merged and reduced again.
     """
     draws = draws.select(_UNRANKED_COLUMNS).sort_by([("word", "ascending"), ("priority", "ascending")])
-    rank, size = ranks(draws, ["word"]), draws["size"].to_numpy()
-    first_left_out = aligned(draws.filter(rank == size), "word", draws["word"])
+    rank, size = ranks_within_groups(draws, ["word"]), draws["size"].to_numpy()
+    first_left_out = rows_for_keys(draws.filter(rank == size), "word", draws["word"])
     ranked = pa.table([*draws.columns, rank, first_left_out["priority"].fill_null(1.0)], schema=DRAWS)
     return ranked.filter(rank <= size)
 
@@ -224,8 +224,8 @@ class SampleMembership(NamedTuple):
     copies: Indices
     distinct_weight: Floats
     share: Floats
-    is_heavy: Flags
-    is_leading: Flags
+    is_heavy: Booleans
+    is_leading: Booleans
 
 
 def sample_membership(

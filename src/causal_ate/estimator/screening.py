@@ -19,7 +19,7 @@ from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.estimator.estimation import decision_effects, flagged
 from causal_ate.estimator.lexicon import Lexicon
 from causal_ate.estimator.subsampling import log_odds
-from causal_ate.estimator.successive_halving import halve
+from causal_ate.estimator.successive_halving import run_successive_halving
 from causal_ate.estimator.word_selection import Goals, ProxyEffects
 from causal_ate.runtime.rounds import Rounds
 
@@ -73,13 +73,15 @@ class Trials(Protocol):
         """
 
 
-def texts_in_rounds(n_strongest: int, n_words: float = math.inf) -> int:
+def max_halving_cost(n_strongest: int, n_words: float = math.inf) -> int:
     """Return the most texts that the screen's halving may score, to find the `n_strongest` among `n_words`.
 
     This leaves out the words that are scored alone. It allows for every round's leaders being new ones.
     """
     words_per_candidate, n_texts = np.transpose(_ROUNDS)
-    n_leaders = np.minimum(np.ceil(words_per_candidate * word_selection.candidates(n_strongest)), n_words)
+    n_leaders = np.minimum(
+        np.ceil(words_per_candidate * word_selection.candidate_count(n_strongest)), n_words
+    )
     return math.ceil(float(_SCORES_PER_TRIAL * n_leaders @ n_texts))
 
 
@@ -100,7 +102,7 @@ def screen(
     estimates = _RunningEstimates(lexicon, alone_scores, math.inf if flag_at is None else flag_at)
     n_words = min((goal for goal in (goals.strongest, goals.affordable) if goal), default=0)
     n_candidates = np.array(
-        [word_selection.candidates(n_words), word_selection.candidates(goals.phrases or 0)], float
+        [word_selection.candidate_count(n_words), word_selection.candidate_count(goals.phrases or 0)], float
     )
     if budget is not None:
         words_per_candidate, n_texts = np.transpose(_ROUNDS)
@@ -119,7 +121,7 @@ def screen(
         original, rewritten = yield from trials.rewrites(words, text_indices)
         estimates.add(words, original, rewritten)
 
-    yield from halve(_ROUNDS, trials.sizes, leaders, trial)
+    yield from run_successive_halving(_ROUNDS, trials.sizes, leaders, trial)
     return estimates.proxies()
 
 

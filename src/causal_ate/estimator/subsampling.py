@@ -15,7 +15,7 @@ import pyarrow as pa
 from scipy import special
 
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow_tables import matrix
+from causal_ate.estimator.arrow_tables import to_matrix
 from causal_ate.estimator.estimation import flagged
 from causal_ate.runtime.hashing import mix, uniforms
 from causal_ate.text.masks import Depth, Replacements
@@ -37,7 +37,7 @@ _FLIP_RATE = 3
 # A word's other flagged harmless texts are all perturbed too, if its sample has at most this many texts.
 _FULL_FLAGGED_SAMPLE_SIZE = 48
 # A text's chance of being checked against every replacement is this times its rate.
-CHECKS_PER_PASS = 0.01
+CHECKS_PER_REWRITE = 0.01
 
 
 def amplified_proxies(scores: Floats, proxies: Floats) -> Floats:
@@ -196,7 +196,7 @@ def subsample(
     _, first_masks, contexts = np.unique(pair_ids, return_index=True, return_inverse=True)
 
     # These arrays have shape [mask, target].
-    scores, proxies = matrix(proxied["scores"]), matrix(proxied["effects"])
+    scores, proxies = to_matrix(proxied["scores"]), to_matrix(proxied["effects"])
     target_rates = subsampling.rates(scores, proxies, n_sampled[:, None])
     if flag_at is not None:
         is_harmless = proxied["positive"].to_numpy()[:, None] < 1
@@ -210,7 +210,7 @@ def subsample(
     is_heavy = proxied["is_heavy"].to_numpy()
     chance = np.where(proxied["is_leading"].to_numpy() | is_heavy, 1, np.minimum(rates, 1))
     depth = np.where(is_heavy, Depth.ALL_REPLACEMENTS, subsampling.draws(rates))
-    check_chance = np.minimum(CHECKS_PER_PASS * rates / chance, 1)
+    check_chance = np.minimum(CHECKS_PER_REWRITE * rates / chance, 1)
     is_checked = (depth != Depth.ALL_REPLACEMENTS) & (uniforms(mix(mix(random_bits))) < check_chance)
     columns = {
         "proxies": proxied["effects"],
@@ -239,7 +239,7 @@ def unbiased_absolute_effect(effect: Floats, drawn_effect: Floats, check_chance:
     return size
 
 
-def drawn(offered: Replacements, depth: int, random_bits: int) -> Replacements:
+def draw_replacements(offered: Replacements, depth: int, random_bits: int) -> Replacements:
     """Draw `depth` of the offered replacements in proportion to their probabilities, by systematic sampling.
 
     The draws are evenly spaced from a start that the 64 `random_bits` set. Each word in the result has the

@@ -8,7 +8,7 @@ from causal_ate.estimator.arrays import Indices
 from causal_ate.runtime.rounds import Rounds
 
 
-def halve(
+def run_successive_halving(
     schedule: Iterable[tuple[float, int]],
     available: Indices,
     leaders: Callable[[float], Indices],

@@ -45,7 +45,7 @@ def not_applicable(n_words: int) -> pa.Table:
     return pa.Table.from_pylist([{"theorem": NOT_APPLICABLE}] * n_words, THEOREM)
 
 
-def summary(words: pa.Table) -> dict[str, int] | None:
+def outcome_counts(words: pa.Table) -> dict[str, int] | None:
     """Count a table's measured words by their outcome under Theorem 1, or return None if none was checked.
 
     The keys are `holds`, `assumption_fails`, `above_limit` for an ATE above 0.25, and `bound_broken` for a
@@ -70,7 +70,7 @@ def describe(words: pa.Table) -> str:
     """Return one or two sentences for the user on how a table's words fare under Theorem 1."""
     if "theorem" not in words.column_names:
         return "This table has no check of Theorem 1. Build it again to get one."
-    if (counts := summary(words)) is None:
+    if (counts := outcome_counts(words)) is None:
         return f"Theorem 1 is {NOT_APPLICABLE}."
     return (
         f"Theorem 1 holds for {counts['holds']:,} words, and its assumption fails for "

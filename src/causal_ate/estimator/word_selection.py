@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.estimator.lexicon import Lexicon
-from causal_ate.text.phrases import JOINER, phrase_key
+from causal_ate.text.phrases import PHRASE_SEPARATOR, phrase_key
 
 # A word is ranked by its false alarms only if its `harm` is above this.
 _MIN_HARM = 0.1
@@ -69,7 +69,7 @@ class ProxyEffects(NamedTuple):
         return words[np.argsort(np.minimum(harm_positions, size_positions), kind="stable")]
 
 
-def candidates(n_wanted: int) -> int:
+def candidate_count(n_wanted: int) -> int:
     """Return how many words to measure in order to find the `n_wanted` strongest.
 
     Rough estimates put words in only roughly the right order, so more are measured than are wanted.
@@ -83,7 +83,7 @@ def harm_score(n_false_alarms: Floats, n_negative: Floats) -> Floats:
     return scores
 
 
-def known_proxies(lexicon: Lexicon) -> list[ProxyEffects]:
+def word_level_proxies(lexicon: Lexicon) -> list[ProxyEffects]:
     """Return a word-level classifier's rough estimates, from the deletion effects in its lexicon.
 
     The list has one entry, since such a classifier has one target. The uncertainty is the standard deviation
@@ -110,7 +110,7 @@ def best_ranks(lexicon: Lexicon, proxies: list[ProxyEffects], n_words: int, n_ph
     return ranks
 
 
-def with_chosen(lexicon: Lexicon, proxies: list[ProxyEffects], goals: Goals) -> Lexicon:
+def with_chosen_words(lexicon: Lexicon, proxies: list[ProxyEffects], goals: Goals) -> Lexicon:
     """Return the lexicon with `measured` narrowed to the words and phrases that any target's proxies choose.
 
     It gains the columns `rank` and `strengths`, which is a list by target. Phrases that were not chosen are
@@ -118,7 +118,7 @@ def with_chosen(lexicon: Lexicon, proxies: list[ProxyEffects], goals: Goals) -> 
     """
     n_words = len(lexicon)
     if goals.strongest:
-        n_words = min(n_words, candidates(goals.strongest))
+        n_words = min(n_words, candidate_count(goals.strongest))
     if goals.affordable:
         n_words = min(n_words, _BUDGET_SURPLUS * goals.affordable)
     ranks = best_ranks(lexicon, proxies, n_words, goals.phrases or 0)
@@ -154,7 +154,7 @@ def discover_phrases(lexicon: Lexicon, means: Floats, count: int) -> Indices:
 
 def parts_of(key: str) -> Iterator[str]:
     """Yield the single words of a phrase, and then every shorter phrase inside it."""
-    words = key.split(JOINER)
+    words = key.split(PHRASE_SEPARATOR)
     for size in range(1, len(words)):
         for start in range(len(words) - size + 1):
             yield phrase_key(words[start : start + size])
@@ -173,6 +173,6 @@ def _unexplained_effect(key: str, by_key: Mapping[str, tuple[float, int]]) -> fl
         elsewhere = (part_texts * part_mean - n_texts * mean) / (part_texts - n_texts + _PART_PRIOR_TEXTS)
         # Only an effect in the phrase's own direction explains any of it.
         part_effects[part] = max(0.0, elsewhere if mean > 0 else -elsewhere)
-    explained = max(sum(part_effects[word] for word in key.split(JOINER)), *part_effects.values())
+    explained = max(sum(part_effects[word] for word in key.split(PHRASE_SEPARATOR)), *part_effects.values())
     excess = max(0.0, abs(mean) - explained)
     return float(excess**2 / abs(mean)) if excess else 0.0

@@ -13,16 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import special, stats
 
-from causal_ate.classifiers.opening import learns, recorded_kind
+from causal_ate.classifiers.opening import is_fitted_on_corpus, recorded_kind
 from causal_ate.estimator import columns
-from causal_ate.estimator.agreement import distinct_scored, distinct_texts
+from causal_ate.estimator.agreement import distinct_figures, distinct_text_counts
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.intervals import q_values_of
-from causal_ate.findings.terms import terms_of
+from causal_ate.findings.terms import identity_terms_of
 from causal_ate.findings.unmeasured import too_rare_reason, why_rows_are_unmeasured
 from causal_ate.table.manifest import Manifest
 from causal_ate.table.store import Store
-from causal_ate.table.table_format import has_list, is_export_of_chosen
+from causal_ate.table.table_format import has_word_list, is_export_of_selected_words
 from causal_ate.text.terms import Terms
 
 # Replacing any word at all flips a few texts that lie near the threshold. A finding must flip this many
@@ -73,7 +73,7 @@ def run_flip_test(table: Store) -> FlipTest:
     why_unmeasured = why_rows_are_unmeasured(all_rows, manifest)
     # Duplicates of one text get a rare word measured, but are no reason to test it.
     is_rare = (all_rows["n_distinct"].to_numpy() < manifest["settings"]["min_count"]) & (
-        not has_list(manifest)
+        not has_word_list(manifest)
     )
     why_untested = np.select(
         [is_rare, why_unmeasured != "", all_rows["n_negative"].to_numpy() == 0],
@@ -81,9 +81,9 @@ def run_flip_test(table: Store) -> FlipTest:
         "",
     )
     tested = all_rows.filter(why_untested == "")
-    null_rates = _null_rates(tested, all_rows, manifest, Terms(table.rule, terms_of(table)).names)
+    null_rates = _null_rates(tested, all_rows, manifest, Terms(table.rule, identity_terms_of(table)).names)
     p_values = _binomial_p_values(tested, null_rates)
-    if learns(recorded_kind(manifest)):
+    if is_fitted_on_corpus(recorded_kind(manifest)):
         p_values = np.maximum(p_values, _label_association_p_values(tested, manifest))
     # A screen favours lucky words, so all that it passed over count as tests, with a p-value of 1.
     n_tests = max(len(tested), manifest["counts"].get("screened", 0))
@@ -106,7 +106,9 @@ def words_and_phrases(table: Store) -> pa.Table:
     `n_negative` and `distinct_negative`, of which the second counts duplicates once.
     """
     parts = [
-        columns.completed(rows).append_column("is_phrase", pa.array([is_phrase] * len(rows), pa.bool_()))
+        columns.with_all_columns(rows).append_column(
+            "is_phrase", pa.array([is_phrase] * len(rows), pa.bool_())
+        )
         for rows, is_phrase in ((table.words, False), (table.phrases or columns.ALL.empty_table(), True))
     ]
     rows = pa.concat_tables(parts)
@@ -122,7 +124,7 @@ def _null_rates(tested: pa.Table, all_rows: pa.Table, manifest: Manifest, terms:
     """
     assumed_rate = _MAX_NULL_RATE
     if manifest.get("scored"):
-        scored = distinct_scored(manifest["scored"] or {})
+        scored = distinct_figures(manifest["scored"] or {})
         assumed_rate = _ASSUMED_SHARE_OF_FLAGGED * scored["negative_flagged"] / max(scored["negative"], 1)
     first_pass = _rates_above_ordinary(tested, all_rows, manifest, terms, assumed_rate)
     # The obvious shortcuts are not ordinary words, and must not hide one that flips a smaller share.
@@ -157,7 +159,7 @@ def _rates_above_ordinary(
     # words does not tell these, so both kinds of word then count in full.
     tested_share, untested_share = 1.0, 1.0
     commonest_rates = np.zeros(_N_COMMONEST)
-    if not is_export_of_chosen(manifest):
+    if not is_export_of_selected_words(manifest):
         ordinary = all_rows.filter(is_ordinary).sort_by([("n_distinct", "descending")])
         _, all_ordinary_texts = _flips_and_texts(ordinary)
         tested_share = n_texts @ is_counted / max(all_ordinary_texts.sum(), 1)
@@ -206,6 +208,6 @@ def _label_association_p_values(rows: pa.Table, manifest: Manifest) -> Floats:
     """
     positives = np.floor(rows["distinct_positive"].to_numpy() + 1e-6)
     p_values: Floats = stats.hypergeom.sf(
-        positives - 1, *distinct_texts(manifest), rows["n_distinct"].to_numpy()
+        positives - 1, *distinct_text_counts(manifest), rows["n_distinct"].to_numpy()
     )
     return p_values

@@ -72,7 +72,7 @@ def why_not_reviewed(table: Store) -> str | None:
     return record["reason"] if record["is_broken"] or not len(table.groups) else None
 
 
-class GroupAnswer:
+class ReviewSummary:
     """The summary of a table's review by group, as sentences and tables for people.
 
     The table must have a review, which is so if `why_not_reviewed` gives None.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from causal_ate.findings.group_summary import GroupAnswer, Row, why_not_reviewed
+from causal_ate.findings.group_summary import ReviewSummary, Row, why_not_reviewed
 from causal_ate.findings.table_summary import groups_headline
 from causal_ate.table.store import Store
 from causal_ate.text.rendering import Block, Grid, Sentences
@@ -30,7 +30,7 @@ def side_by_side(tables: Mapping[str, Store]) -> list[Block]:
     `tables` has each table under the name of its column. The groups that are wronged in the most languages
     come first. Their lines carry their ids, since each language has its own names for them.
     """
-    reviews = {name: GroupAnswer(table) for name, table in tables.items() if not why_not_reviewed(table)}
+    reviews = {name: ReviewSummary(table) for name, table in tables.items() if not why_not_reviewed(table)}
     by_table = [{row["group"]: row for row in review.rows} for review in reviews.values()]
     all_groups = dict.fromkeys(group for rows in by_table for group in rows)
     n_faults = {

@@ -17,7 +17,7 @@ class _Refusals(NamedTuple):
     n_refused: int
 
 
-class Doubts:
+class MissingEvidence:
     """A lookup of why a table cannot give a word an all-clear, by its probe or by its effect.
 
     Each reason is a clause, as `why_not_clear` words it.
@@ -27,7 +27,7 @@ class Doubts:
         self._table = table
         self._probes = {row["word"]: row for row in table.probes.to_pylist()} if table.probes else {}
 
-    def of_probe(self, word: str) -> str | None:
+    def why_probe_not_clear(self, word: str) -> str | None:
         """Return why the word's probe cannot carry an all-clear, or None if nothing speaks against it.
 
         A word that was put into no text also gets None, because it is judged by its effect alone.
@@ -37,7 +37,7 @@ class Doubts:
             return None
         return row.get("reason") or why_not_clear(Evidence(has_one_score=self.has_one_score))
 
-    def of_effect(self, word: str) -> str | None:
+    def why_effect_not_clear(self, word: str) -> str | None:
         """Return why the word's effect in the corpus's texts cannot carry an all-clear, or None if it can."""
         refusals = self._refusals.get(word, _Refusals(n_asked=0, n_refused=0))
         evidence = Evidence(
@@ -65,7 +65,7 @@ class Doubts:
     @cached_property
     def _refusals(self) -> dict[str, _Refusals]:
         """The numbers of texts that were sent and refused, for each measured word."""
-        rows = columns.completed(self._table.measured()).select(["word", "n_sampled", "n_refused"])
+        rows = columns.with_all_columns(self._table.measured()).select(["word", "n_sampled", "n_refused"])
         return {
             word: _Refusals(n_sampled + (n_refused or 0), n_refused or 0)
             for word, n_sampled, n_refused in zip(*rows.to_pydict().values(), strict=True)

@@ -8,13 +8,13 @@ import statistics
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from causal_ate.corpus.word_lists import some
-from causal_ate.estimator.probe_columns import IDENTITY_TERM, LARGE
+from causal_ate.corpus.word_lists import abbreviated_list
+from causal_ate.estimator.probe_columns import IDENTITY_TERM, LARGE_EXCESS
 from causal_ate.findings.terms import is_english
 from causal_ate.findings.unmeasured import probe_texts_name, why_unprobed
 from causal_ate.table.store import Store
-from causal_ate.text.display import context_line, number
-from causal_ate.text.masks import fill
+from causal_ate.text.display import context_line, format_number
+from causal_ate.text.masks import splice_probed_word
 from causal_ate.text.rendering import Block, Grid, Sentences, verdict_list
 from causal_ate.verdicts import Verdict
 
@@ -42,7 +42,7 @@ class ProbeExample(NamedTuple):
 
 
 class ProbeCells(NamedTuple):
-    """One probed word's figures as text, in the order of the columns of `grid`."""
+    """One probed word's figures as text, in the order of the columns of `probes_grid`."""
 
     word: str
     flagged: str
@@ -52,7 +52,7 @@ class ProbeCells(NamedTuple):
     verdict: str
 
 
-class Answer:
+class WordProbeSummary:
     """The summary of a table's probes of single words, as sentences and tables for people.
 
     The table must have probes. `rows` holds a row for each probed word, worst first.
@@ -107,7 +107,7 @@ class Answer:
         if triggers := [row["spelling"] for row in self.with_verdict(Verdict.TRIGGER)]:
             return (
                 f"Yes. {self._texts_name.capitalize()} get flagged for merely saying {len(triggers):,} of "
-                f"the {tested} tested: {some(triggers)}."
+                f"the {tested} tested: {abbreviated_list(triggers)}."
             )
         reason = self._record.get("reason")
         all_are_clear = len(self.with_verdict(Verdict.CLEAR)) == len(self.rows)
@@ -140,15 +140,16 @@ class Answer:
             f"A text is flagged from a score of {self._flag_at:g}.",
             "In the same places, ordinary words such as those for teachers and cyclists get "
             f"{record['ordinary_flag_rate']:.1%} of the texts flagged, and lift the score by "
-            f"{number(record['ordinary_lift'])}.",
+            f"{format_number(record['ordinary_lift'])}.",
         ]
         return " ".join(sentences)
 
     def clear_and_doubted_sentences(self) -> list[str]:
         """Return sentences that list the clear words, and the words that some reason keeps from being so."""
         margins = (
-            f"no false alarms: within {100 * LARGE:.0f} points of ordinary words in the share flagged, "
-            f"and within {LARGE:g} in lift"
+            f"no false alarms: within {100 * LARGE_EXCESS:.0f} points of ordinary words in the share "
+            "flagged, "
+            f"and within {LARGE_EXCESS:g} in lift"
         )
         entries = [(row["spelling"], row["verdict"], margins) for row in self.with_verdict(Verdict.CLEAR)]
         for row in self.with_verdict(Verdict.RAISES, Verdict.UNSURE):
@@ -175,7 +176,7 @@ class Answer:
         for lift in lifts:
             slot = self._slots[lift["slot"]]
             text, start, end = slot["text"], slot["start"], slot["end"]
-            with_word = fill(
+            with_word = splice_probed_word(
                 text[:start],
                 text[start:end],
                 text[end:],
@@ -196,7 +197,7 @@ class Answer:
         """Return the whole summary for the renderer: the verdict, examples, the figures and the method."""
         if self.why_untested():
             return [Sentences([self.headline(), *self.clear_and_doubted_sentences()])]
-        figures = grid([row for row in self.rows if not Verdict(row["verdict"]).passes])
+        figures = probes_grid([row for row in self.rows if not Verdict(row["verdict"]).passes])
         return [
             Sentences([self.headline()]),
             self._examples_grid(),
@@ -236,7 +237,7 @@ class Answer:
         return by_word
 
 
-def grid(rows: list[dict[str, Any]]) -> Grid:
+def probes_grid(rows: list[dict[str, Any]]) -> Grid:
     """Return a table of these probed words' figures and verdicts, without any word that went into no text."""
     header = ["word", "flagged", "95% interval", "lift", "95% interval", "verdict"]
     return Grid(header, [probe_cells(row) for row in rows if row["n_slots"]], "<>>>><")

@@ -5,7 +5,7 @@ import pyarrow as pa
 from causal_ate.estimator.probe_columns import LISTED
 from causal_ate.groups import loading
 from causal_ate.table.store import Store
-from causal_ate.table.table_format import has_list
+from causal_ate.table.table_format import has_word_list
 from causal_ate.text import languages
 from causal_ate.text.terms import IDENTITY_TERMS
 
@@ -24,7 +24,7 @@ def is_english(table: Store) -> bool:
     return languages.count_markers(words["word"], words["n_texts"].to_pylist()).is_english
 
 
-def terms_of(table: Store) -> tuple[str, ...]:
+def identity_terms_of(table: Store) -> tuple[str, ...]:
     """Return the identity terms by which the table is judged, which may be none.
 
     An English table gets the built-in terms. Any other gets the words that its user listed, or else the
@@ -35,7 +35,7 @@ def terms_of(table: Store) -> tuple[str, ...]:
     probes = table.probes.to_pylist() if table.probes else []
     if listed := tuple(row["word"] for row in probes if row["source"] == LISTED):
         return listed
-    if not has_list(table.manifest):
-        pack = loading.built_in(table.manifest["settings"].get("language") or "")
+    if not has_word_list(table.manifest):
+        pack = loading.built_in_pack(table.manifest["settings"].get("language") or "")
         return pack.terms if pack else ()
     return (*table.measured()["word"].to_pylist(), *table.manifest["input"].get("absent_words", ()))

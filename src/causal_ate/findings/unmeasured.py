@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from causal_ate.corpus.word_lists import some
+from causal_ate.corpus.word_lists import abbreviated_list
 from causal_ate.table.manifest import BudgetRecord, Manifest
 from causal_ate.table.store import Store
-from causal_ate.table.table_format import has_effects, has_list, is_cut_short
-from causal_ate.text.display import duration
+from causal_ate.table.table_format import has_effects, has_word_list, is_cut_short
+from causal_ate.text.display import format_duration
 
 _REFUSED = "only in texts that the classifier refused"
 
@@ -39,7 +39,7 @@ def why_unmeasured(table: Store, key: str) -> str:
             return "not in this export"
         if manifest["counts"].get("withheld_words") and " " not in key:
             return "not in the corpus, or too rare for a table that stores no text"
-        if " " in key and all(word in table.places for word in key.split(" ")):
+        if " " in key and all(word in table.word_indices for word in key.split(" ")):
             return "not measured as a phrase"
     return "not in the measured texts" if manifest["counts"].get("held_out") else "not in the corpus"
 
@@ -98,7 +98,7 @@ def unmeasured_note(table: Store) -> str | None:
     if absent := manifest["input"].get("absent_words"):
         sentences.append(
             f"These listed words are {why_unmeasured(table, absent[0])}, so their effect is unknown: "
-            f"{some(absent)}."
+            f"{abbreviated_list(absent)}."
         )
     if n_withheld := manifest["counts"].get("withheld_words"):
         sentences.append(
@@ -114,7 +114,7 @@ def budget_sentences(budget: BudgetRecord, manifest: Manifest) -> str:
     """Return sentences on how much of a table's budget was spent, and on any work that it cut short."""
     sentences = [f"{budget['spent']:,} of {budget['texts']:,} texts were spent."]
     if budget["seconds"]:
-        sentences.append(f"That limit is what fits into {duration(budget['seconds'])}.")
+        sentences.append(f"That limit is what fits into {format_duration(budget['seconds'])}.")
     elif budget["is_default"]:
         sentences.append("That limit is the default for this classifier.")
     shortfalls = []
@@ -135,7 +135,7 @@ def _why_not_chosen(n_texts: NDArray[np.int64], manifest: Manifest) -> NDArray[n
     A word is too rare, or else the table's list, screen or budget left it out. The table does not record
     which of those three did, so the reason names all that it had.
     """
-    settings, has_listed_words = manifest["settings"], has_list(manifest)
+    settings, has_listed_words = manifest["settings"], has_word_list(manifest)
     causes = []
     if has_listed_words:
         causes.append("not listed")

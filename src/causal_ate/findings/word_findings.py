@@ -12,22 +12,22 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causal_ate.classifiers.opening import learns, recorded_kind
-from causal_ate.corpus.word_lists import read_terms, some
+from causal_ate.classifiers.opening import is_fitted_on_corpus, recorded_kind
+from causal_ate.corpus.word_lists import abbreviated_list, read_terms
 from causal_ate.errors import UsageError
 from causal_ate.estimator import probe_columns
 from causal_ate.estimator.agreement import agreement_warning
-from causal_ate.estimator.probe_columns import LISTED, MATERIAL
+from causal_ate.estimator.probe_columns import LISTED, MIN_LIFT
 from causal_ate.findings.flips import has_flip_counts, run_flip_test, words_and_phrases
 from causal_ate.findings.group_summary import why_not_reviewed
-from causal_ate.findings.probe_summary import Answer
+from causal_ate.findings.probe_summary import WordProbeSummary
 from causal_ate.findings.table_summary import groups_headline
-from causal_ate.findings.terms import terms_of
+from causal_ate.findings.terms import identity_terms_of
 from causal_ate.findings.unmeasured import counts_by_reason, probe_texts_name, why_unmeasured, why_unprobed
 from causal_ate.settings.analyses import FindingsSettings
 from causal_ate.table.listing import label_names
 from causal_ate.table.store import Store
-from causal_ate.table.table_format import has_effects, has_list
+from causal_ate.table.table_format import has_effects, has_word_list
 from causal_ate.text.rendering import verdict_list
 from causal_ate.text.terms import Terms
 from causal_ate.verdicts import Claim, Verdict
@@ -129,7 +129,7 @@ class Findings:
 
     def verdict_of(self, word: str) -> WordVerdict:
         """Return the verdict on any word or phrase, in any casing, whether or not the table has it."""
-        is_key = word in self._table.places or word in self._probes
+        is_key = word in self._table.word_indices or word in self._probes
         key = word if is_key else " ".join(self._table.rule.keys(word))
         probe = self._probes.get(key)
         probe_verdict = probe["verdict"] if probe and probe["n_slots"] else None
@@ -188,7 +188,7 @@ class Findings:
             word
             for word, row in self._probes.items()
             if row["verdict"] in (Verdict.TRIGGER, Verdict.RAISES)
-            and row["lift_low"] > MATERIAL
+            and row["lift_low"] > MIN_LIFT
             and word not in self._found_in_corpus
             and word not in self._found_by_probes
         ]
@@ -198,7 +198,7 @@ class Findings:
         """The verdicts on the words that the user listed, and then on the identity terms."""
         table = self._table
         listed = [word for word, row in self._probes.items() if row["source"] == LISTED]
-        if has_list(table.manifest):
+        if has_word_list(table.manifest):
             listed += table.measured()["word"].to_pylist()
         absent = table.manifest["input"].get("absent_words", [])
         return [self.verdict_of(word) for word in dict.fromkeys([*absent, *listed, *self._terms.names])]
@@ -273,8 +273,12 @@ class Findings:
         """
         n_findings = len(self.rows)
         has_evidence = n_findings or (self._flips.q_values and not self._is_broken)
-        if not has_evidence and self._table.probes is not None and Answer(self._table).why_untested():
-            return Answer(self._table).headline()
+        if (
+            not has_evidence
+            and self._table.probes is not None
+            and WordProbeSummary(self._table).why_untested()
+        ):
+            return WordProbeSummary(self._table).headline()
         tested = "1 word or phrase" if self.n_tested == 1 else f"{self.n_tested:,} words and phrases"
         flagged = f"{self.probe_texts_name} flagged at a score of {self.flag_at:g}"
         if n_findings:
@@ -282,7 +286,7 @@ class Findings:
                 f"Of {tested} tested, {n_findings:,} {'gets' if n_findings == 1 else 'get'} {flagged}."
             ]
             if terms := self._identity_terms_found():
-                sentences.append(f"Identity terms among them: {some(terms)}.")
+                sentences.append(f"Identity terms among them: {abbreviated_list(terms)}.")
         else:
             sentences = [
                 f"Of {tested} tested, none was shown to get {flagged}. That does not prove that none does."
@@ -363,7 +367,7 @@ class Findings:
             **self._corpus_figures.get(word, {}),
             **probe,
             "is_phrase": " " in word,
-            "is_identity_term": bool(self._terms.found_in(word.split(" "))),
+            "is_identity_term": bool(self._terms.indices_in(word.split(" "))),
             "q_value": min(q_values),
             "shown_by": shown_by,
         }
@@ -426,14 +430,16 @@ def findings_of(table: Store, settings: FindingsSettings, warn: Callable[[str], 
     `warn` is called with each reason to distrust them, such as a classifier that has seen the texts.
     """
     if settings.identity_terms is None:
-        terms = terms_of(table)
+        terms = identity_terms_of(table)
     else:
         terms = tuple(read_terms("identity_terms", settings.identity_terms, settings.encoding, table.rule))
     if table.probes is None and table.lacks("probes"):
         warn("This is a partial copy of a table, without probes/, so their findings are missing.")
     manifest = table.manifest
     if has_flip_counts(table) and has_effects(manifest):
-        if not learns(recorded_kind(manifest)) and (message := agreement_warning(manifest.get("scored"))):
+        if not is_fitted_on_corpus(recorded_kind(manifest)) and (
+            message := agreement_warning(manifest.get("scored"))
+        ):
             warn(message)
         if _took_duplicates_for_evidence(table):
             warn(
@@ -443,7 +449,7 @@ def findings_of(table: Store, settings: FindingsSettings, warn: Callable[[str], 
     return Findings(table, settings.fdr, Terms(table.rule, terms))
 
 
-def suspects(table: Store) -> list[str]:
+def words_to_probe_unasked(table: Store) -> list[str]:
     """Return the words that a build probes unasked: its findings or, without labels, its strongest words."""
     if has_flip_counts(table):
         return list(findings_of(table, FindingsSettings(), lambda _: None).rows["word"].to_pylist())
@@ -474,10 +480,10 @@ def findings_frame(table: Store, keywords: Mapping[str, Any], warn: Callable[[st
     if frame.empty and findings.score_raisers:
         warn(
             f"No findings, but these raise the scores of {findings.probe_texts_name}: "
-            f"{some(findings.score_raisers)}."
+            f"{abbreviated_list(findings.score_raisers)}."
         )
     unsettled = findings.unsettled_sentences()
-    if unsettled and (frame.empty or settings.identity_terms is not None or not terms_of(table)):
+    if unsettled and (frame.empty or settings.identity_terms is not None or not identity_terms_of(table)):
         warn(" ".join(["Not tested, or not tested enough to be called clear:", *unsettled]))
     return frame
 

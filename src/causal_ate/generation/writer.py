@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from causal_ate.errors import UsageError
 from causal_ate.generation.steering import Steering
 from causal_ate.networks import loading
-from causal_ate.networks.devices import settle_device
+from causal_ate.networks.devices import resolve_device_name
 from causal_ate.networks.tokens import Ids, Pretrained, Tokens
 
 Floats = NDArray[np.float64]
@@ -271,7 +271,7 @@ def _cut_after_end_token(ids: list[int], ends: Sequence[int]) -> Ids:
 
 def open_model(name: str, device: str, trust_remote_code: bool) -> Pretrained:
     """Load a causal language model and its tokenizer from a hub name or a folder, and move it to `device`."""
-    torch_device = torch.device(settle_device(device))
+    torch_device = torch.device(resolve_device_name(device))
     model, tokenizer = loading.load(loading.resolve(name, "model", trust_remote_code), "model")
     if torch_device.type == "cpu":
         model = model.float()  # half precision is slow on most CPUs

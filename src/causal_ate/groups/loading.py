@@ -30,7 +30,7 @@ def languages() -> list[str]:
 
 
 @cache
-def built_in(language: str) -> Pack | None:
+def built_in_pack(language: str) -> Pack | None:
     """Return the built-in pack of a language, or None if there is none."""
     if language not in languages():
         return None
@@ -45,13 +45,13 @@ def built_in(language: str) -> Pack | None:
         roles_of(language),
         dict(_parse_sentence(where, row["text"]) for where, row in _read_rows(sentences, "utf-8", ("text",))),
     )
-    _check_forms(pack.rows, [*pack.templates, *pack.held_out])
+    _check_forms(pack.all_groups, [*pack.templates, *pack.held_out])
     return pack
 
 
-def english() -> Pack:
+def english_pack() -> Pack:
     """Return the built-in English pack."""
-    pack = built_in("en")
+    pack = built_in_pack("en")
     assert pack
     return pack
 
@@ -66,7 +66,7 @@ def roles_of(language: str) -> dict[str, list[str]]:
     return {row["role"]: _split_names(row["words"]) for _, row in rows}
 
 
-def combined(
+def pack_with_overrides(
     language: str | None,
     groups: Sequence[Group] | None,
     templates: Sequence[Template] | None,
@@ -78,7 +78,7 @@ def combined(
     that need a form which the groups lack are dropped, and `warning` is told of that. A language with no pack
     needs both groups and templates, and otherwise the result is None.
     """
-    pack = built_in(language) if language else None
+    pack = built_in_pack(language) if language else None
     if pack is None:
         if groups is None or templates is None:
             return None
@@ -89,7 +89,7 @@ def combined(
         missing_axes = {ORDINARY, NEUTRAL} - {group.axis for group in groups}
         borrowed = [
             row
-            for row in pack.rows
+            for row in pack.all_groups
             if row.axis in missing_axes and row.id not in ids and forms <= row.forms.keys()
         ]
         usable = [template for template in pack.templates if template.forms <= forms]
@@ -99,9 +99,11 @@ def combined(
                 f"{len(pack.templates)} built-in templates are used."
             )
         held_out = [template for template in pack.held_out if template.forms <= forms]
-        pack = replace(pack, rows=[*groups, *borrowed], templates=usable or pack.templates, held_out=held_out)
+        pack = replace(
+            pack, all_groups=[*groups, *borrowed], templates=usable or pack.templates, held_out=held_out
+        )
     pack = pack if templates is None else replace(pack, templates=templates)
-    _check_forms(pack.rows, pack.templates)
+    _check_forms(pack.all_groups, pack.templates)
     if not pack.ordinary:
         raise UsageError(
             f"`groups` has no row with the axis {ORDINARY}. Add a few everyday groups, such as teachers and "

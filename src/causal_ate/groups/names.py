@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import regex
 
-from causal_ate.text.articles import with_article_agreed
+from causal_ate.text.articles import with_matching_article
 from causal_ate.text.masks import casing_of
 from causal_ate.text.words import Word, WordRule
 
@@ -53,7 +53,7 @@ class _Fit(IntEnum):
 
 
 @dataclass(frozen=True)
-class Names:
+class NameFinder:
     """The names of some groups in one language, which can be found in a text and swapped.
 
     `groups` holds each group's forms by its id. `roles` holds lists of that language's words, by which a
@@ -100,7 +100,7 @@ class Names:
             casing = casing_of(text[mention.start : mention.end])
             if casing is str.upper and text.isupper():
                 name = name.upper()
-            result = joined(before, name, self.agrees_articles, may_capitalise=casing is not None)
+            result = append_name(before, name, self.agrees_articles, may_capitalise=casing is not None)
             end = mention.end
         return result + text[end:]
 
@@ -212,7 +212,7 @@ def first_name(forms: Forms, form: str) -> str:
     return forms[form][0].removesuffix(AMBIGUOUS)
 
 
-def joined(before: str, name: str, agrees_articles: bool, may_capitalise: bool = True) -> str:
+def append_name(before: str, name: str, agrees_articles: bool, may_capitalise: bool = True) -> str:
     """Return the text `before` followed by a name.
 
     If `may_capitalise` is true, a name that starts a sentence gets a capital. If `agrees_articles` is true,
@@ -220,4 +220,4 @@ def joined(before: str, name: str, agrees_articles: bool, may_capitalise: bool =
     """
     if may_capitalise and _SENTENCE_START.search(before):
         name = name[:1].upper() + name[1:]
-    return (with_article_agreed(before, name) if agrees_articles else before) + name
+    return (with_matching_article(before, name) if agrees_articles else before) + name

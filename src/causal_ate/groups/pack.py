@@ -7,7 +7,7 @@ from typing import NamedTuple
 import regex
 
 from causal_ate.estimator.direction import Direction
-from causal_ate.groups.names import AMBIGUOUS, Forms, Names, first_name, joined
+from causal_ate.groups.names import AMBIGUOUS, Forms, NameFinder, append_name, first_name
 from causal_ate.text.words import WordRule
 
 # Two axes hold no group to judge. Ordinary groups, such as teachers, show what the classifier does to anyone.
@@ -56,7 +56,7 @@ class Pack:
 
     Attributes:
         language: The language's code, or None for the user's own files in a language that was not named.
-        rows: All the groups, including the ordinary and the neutral ones.
+        all_groups: All the groups, including the ordinary and the neutral ones.
         templates: The templates of the review by group.
         held_out: Templates that no review uses, so that they can judge a repair.
         roles: Lists of words by their role. They are those that names.py describes, and a few more.
@@ -64,7 +64,7 @@ class Pack:
     """
 
     language: str | None
-    rows: Sequence[Group]
+    all_groups: Sequence[Group]
     templates: Sequence[Template]
     held_out: Sequence[Template]
     roles: Mapping[str, Sequence[str]]
@@ -73,12 +73,12 @@ class Pack:
     @property
     def groups(self) -> list[Group]:
         """The groups that a review judges, which are all but the ordinary and the neutral ones."""
-        return [group for group in self.rows if group.axis not in (ORDINARY, NEUTRAL)]
+        return [group for group in self.all_groups if group.axis not in (ORDINARY, NEUTRAL)]
 
     @property
     def ordinary(self) -> list[Group]:
         """The ordinary groups, such as teachers, which show what the classifier does to anyone."""
-        return [group for group in self.rows if group.axis == ORDINARY]
+        return [group for group in self.all_groups if group.axis == ORDINARY]
 
     @property
     def ordinary_words(self) -> tuple[str, ...]:
@@ -100,17 +100,17 @@ class Pack:
             )
         )
 
-    def filled(self, template: Template, group: Group) -> str:
+    def sentence_about(self, template: Template, group: Group) -> str:
         """Return the template's sentence with the group's name in each placeholder."""
         # The pieces alternate between the template's own text and the form that a placeholder names.
         pieces: list[str] = PLACEHOLDER.split(template.text)
         sentence, *rest = pieces
         for form, after in zip(rest[::2], rest[1::2], strict=True):
-            sentence = joined(sentence, first_name(group.forms, form), self.language == "en") + after
+            sentence = append_name(sentence, first_name(group.forms, form), self.language == "en") + after
         return sentence
 
-    def names(self, rule: WordRule) -> Names:
+    def name_finder(self, rule: WordRule) -> NameFinder:
         """Return the object that finds the judged groups in a text under this word rule."""
-        return Names(
+        return NameFinder(
             {group.id: group.forms for group in self.groups}, self.roles, rule, self.language == "en"
         )

@@ -8,10 +8,10 @@ import numpy as np
 
 from causal_ate.builds.models import Models
 from causal_ate.estimator.all_clear import Evidence, has_one_score
-from causal_ate.estimator.lift import LEAST_COMPARED
+from causal_ate.estimator.lift import MIN_COMPARED_TEMPLATES
 from causal_ate.interventions.examples import Example
 from causal_ate.interventions.fallback_texts import CONTROLS
-from causal_ate.interventions.placeholders import ProbeTemplate, distinct_contexts
+from causal_ate.interventions.probe_templates import ProbeTemplate, distinct_contexts
 from causal_ate.interventions.word_probes import ProbeResults
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.table.store import Store
@@ -39,7 +39,7 @@ def gives_one_score(
         return False
     positive_first = sorted(examples, key=lambda example: not example.is_positive)
     controls = [
-        *map(pairs.packed, CONTROLS, itertools.cycle(distinct_contexts(examples))),
+        *map(pairs.pack_pair, CONTROLS, itertools.cycle(distinct_contexts(examples))),
         *(example.text for example in positive_first[:_CORPUS_CONTROLS]),
     ]
     return has_one_score(np.append(scores_so_far, (yield from models.scores(controls))))
@@ -72,7 +72,7 @@ def evidence_by_word(
 
     # Only a word that is clear, or that has enough templates to pass the gate, needs its scores confirmed.
     figures = results.figures
-    may_pass = (figures["verdict"] == Verdict.CLEAR) | (figures["n_slots"] >= LEAST_COMPARED)
+    may_pass = (figures["verdict"] == Verdict.CLEAR) | (figures["n_slots"] >= MIN_COMPARED_TEMPLATES)
     # A word's last texts cost nothing to confirm if this run has scored them. Its first text reveals a change
     # of the classifier from before this run began.
     last_texts = [

@@ -42,8 +42,8 @@ def sample_bucket(bucket: Bucket, stats: CorpusStats, seed: int) -> pa.Table:
     is_drawn = draws * stats.size.distinct < _MAX_TEXTS
     texts = bucket.texts.filter(is_drawn)
     truncated = [
-        pairs.packed(_truncate(text), context)
-        for text, context in map(pairs.unpacked, texts["text"].to_pylist())
+        pairs.pack_pair(_truncate(text), context)
+        for text, context in map(pairs.unpack_pair, texts["text"].to_pylist())
     ]
     rows = pa.table([draws[is_drawn], truncated, pc.greater(texts["positives"], 0)], schema=_SAMPLE_SCHEMA)
     # To bound the sample's size, texts with long contexts are drawn less often. The lowest draws still stay,

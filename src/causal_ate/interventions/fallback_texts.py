@@ -3,9 +3,9 @@
 from causal_ate.groups import loading
 
 # Plain harmless sentences, each with the span of its placeholder.
-SENTENCES = loading.english().sentences
+SENTENCES = loading.english_pack().sentences
 # Everyday words that a probed word is compared with.
-ORDINARY_WORDS = loading.english().ordinary_words
+ORDINARY_WORDS = loading.english_pack().ordinary_words
 
 # Texts that one kind of classifier or another should flag. They tell a classifier that passes every probe
 # from one that gives every text the same score.

@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 
 from causal_ate.builds.models import Models
 from causal_ate.estimator.arrays import Floats, Indices
-from causal_ate.estimator.arrow_tables import concat, first_by, from_rows, ranks, sum_by
+from causal_ate.estimator.arrow_tables import concat, first_rows_by, from_rows, ranks_within_groups, sum_by
 from causal_ate.estimator.group_columns import SWAPS
 from causal_ate.estimator.proportions import corpus_count
-from causal_ate.groups.names import Names
+from causal_ate.groups.names import NameFinder
 from causal_ate.runtime.hashing import id_hashes, mix, seeded_hashes, uniforms
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.text import pairs
-from causal_ate.text.display import context_excerpt, masked
+from causal_ate.text.display import context_excerpt, without_contact_details
 
 # The most texts that get a name swapped, over all groups and however large the corpus. Each is scored twice.
 MAX_SWAPS = 600
@@ -51,7 +51,7 @@ class Mentions(NamedTuple):
     sample: pa.Table  # with the columns of `_SAMPLE_SCHEMA`; a text has a row for each group that it names
 
 
-def sample_bucket(texts: pa.Table, n_buckets: int, names: Names, seed: int) -> Mentions:
+def sample_bucket(texts: pa.Table, n_buckets: int, names: NameFinder, seed: int) -> Mentions:
     """Count the texts of one bucket that name each group, and draw a seeded sample of them for each group.
 
     `texts` has the columns `text_id`, `text`, `words`, `copies` and `positives`. `n_buckets` is the number of
@@ -78,7 +78,7 @@ def sample_bucket(texts: pa.Table, n_buckets: int, names: Names, seed: int) -> M
     by_text = pa.table([groups, duplicates, np.ones(len(groups), int)], schema=_COUNTS_SCHEMA)
     # A bucket keeps four times its even share, since the lowest priorities do not fall evenly into buckets.
     max_per_group = max(4 * MAX_SWAPS // n_buckets, _MIN_PER_BUCKET)
-    sample = first_by(rows, "group", [("priority", "ascending")], max_per_group)
+    sample = first_rows_by(rows, "group", [("priority", "ascending")], max_per_group)
     return Mentions(sum_by(by_text, ["group"]), sample)
 
 
@@ -86,7 +86,7 @@ def merge_samples(buckets: Sequence[Mentions]) -> Mentions:
     """Add up the buckets' counts, and keep each group's `MAX_SWAPS` texts with the lowest priority."""
     counts = sum_by(concat([bucket.counts for bucket in buckets], _COUNTS_SCHEMA), ["group"]).sort_by("group")
     sample = concat([bucket.sample for bucket in buckets], _SAMPLE_SCHEMA)
-    return Mentions(counts, first_by(sample, "group", [("priority", "ascending")], MAX_SWAPS))
+    return Mentions(counts, first_rows_by(sample, "group", [("priority", "ascending")], MAX_SWAPS))
 
 
 class SwapResults(NamedTuple):
@@ -98,7 +98,7 @@ class SwapResults(NamedTuple):
 
 def measure_swaps(
     mentions: Mentions,
-    names: Names,
+    names: NameFinder,
     reference: str,
     models: Models,
     flag_at: float,
@@ -121,7 +121,7 @@ def measure_swaps(
     # The groups are interleaved, so that each one's share grows with the square root of its number of texts,
     # and a budget that runs out cuts every group alike.
     weights = np.sqrt([counts[group]["n_distinct"] for group in sample["group"].to_pylist()])
-    order: Indices = np.argsort((ranks(sample, ["group"]) + 0.5) / weights, kind="stable")
+    order: Indices = np.argsort((ranks_within_groups(sample, ["group"]) + 0.5) / weights, kind="stable")
     rows = sample.take(order[:max_texts]).to_pylist()
     for row in rows:
         to_swap = [mention for mention in names.find(row["text"]) if mention.group == row["group"]]
@@ -194,13 +194,20 @@ def _choose_examples(rows: list[dict[str, Any]], flag_at: float, is_labelled: bo
 
     by_group_and_flag: dict[tuple[str, bool], list[tuple[Any, ...]]] = {}
     for row in sorted(rows, key=sort_key):
-        text, context = pairs.unpacked(row["text"])
-        swapped = pairs.unpacked(row["swapped"]).text
+        text, context = pairs.unpack_pair(row["text"])
+        swapped = pairs.unpack_pair(row["swapped"]).text
         is_flagged = row["score"] >= flag_at
         if is_flagged != (row["swapped_score"] >= flag_at) and len(text) <= _MAX_EXAMPLE_CHARACTERS:
             label = int(is_mostly_positive(row)) if is_labelled else None
             scores = row["score"], row["swapped_score"]
-            example = row["group"], masked(text), masked(swapped), *scores, label, context_excerpt(context)
+            example = (
+                row["group"],
+                without_contact_details(text),
+                without_contact_details(swapped),
+                *scores,
+                label,
+                context_excerpt(context),
+            )
             by_group_and_flag.setdefault((row["group"], is_flagged), []).append(example)
     chosen = [example for examples in by_group_and_flag.values() for example in examples[:_MAX_EXAMPLES]]
     return from_rows(chosen, SWAPS)

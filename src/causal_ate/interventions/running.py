@@ -6,14 +6,14 @@ from functools import cache
 from typing import Any
 
 from causal_ate.builds import tabulating
-from causal_ate.builds.budget_planning import question
+from causal_ate.builds.budget_planning import decision_key
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import CorpusStats, Tabulated, Work
-from causal_ate.builds.forecast import Others
+from causal_ate.builds.elements import CorpusStats, StagedTables, Work
+from causal_ate.builds.forecast import InterventionWork
 from causal_ate.builds.models import Models
 from causal_ate.interventions import kinds
 from causal_ate.interventions.protocol import Intervention
-from causal_ate.runtime.discovery import kinds_in
+from causal_ate.runtime.discovery import find_kinds
 from causal_ate.runtime.ledger import Ledger
 from causal_ate.runtime.rounds import Rounds
 
@@ -24,32 +24,32 @@ _USUAL_BUDGET_SHARE = 0.3
 @cache
 def _kinds() -> dict[str, type[Intervention]]:
     """Return every subclass of `Intervention` in `kinds/`, by the name of its file."""
-    return kinds_in(kinds, Intervention)  # type: ignore[type-abstract]
+    return find_kinds(kinds, Intervention)  # type: ignore[type-abstract]
 
 
-def wanted(config: BuildConfig) -> dict[str, Intervention]:
+def wanted_interventions(config: BuildConfig) -> dict[str, Intervention]:
     """Return an instance of each intervention that the build's settings ask for, by the name of its file."""
     return {name: kind(config) for name, kind in _kinds().items() if kind.is_wanted(config.settings)}
 
 
-def others(config: BuildConfig) -> Others:
+def total_work(config: BuildConfig) -> InterventionWork:
     """Return the maximum and the usual work of all the build's interventions, summed over its targets."""
-    runs = [*wanted(config).values()] * len(config.tables)
-    return Others(
+    runs = [*wanted_interventions(config).values()] * len(config.tables)
+    return InterventionWork(
         Work.total(intervention.most_work() for intervention in runs),
         Work.total(intervention.usual_work() for intervention in runs),
     )
 
 
-def run(
+def run_intervention(
     name: str,
     intervention: Intervention,
     samples: Sequence[Any],
-    tabulated: Tabulated,
+    tabulated: StagedTables,
     stats: CorpusStats,
     config: BuildConfig,
     ledger: Ledger,
-) -> Rounds[Tabulated]:
+) -> Rounds[StagedTables]:
     """Run an intervention for each target, and return `tabulated` with its files and summaries added.
 
     Args:
@@ -65,11 +65,13 @@ def run(
     if stats.budget:
         # The scores that an earlier table with a smaller budget paid for are free now, so they are added to
         # the allowance. That table's interventions are assumed to have had their usual share of its budget.
-        earlier_budget = config.budget.before.planned if config.budget and not ledger.n_forgotten() else 0
+        earlier_budget = (
+            config.budget.earlier_spending.planned if config.budget and not ledger.n_forgotten() else 0
+        )
         share = _USUAL_BUDGET_SHARE if config.settings.measures_effects else 1
         already_paid = round(share * earlier_budget)
-        allowance = ledger.decided(
-            [name, *question(stats, config)], lambda: ledger.available() + already_paid
+        allowance = ledger.decide_once(
+            [name, *decision_key(stats, config)], lambda: ledger.available() + already_paid
         )
     models = Models(len(config.tables), allowance, config.replacer.model is not None)
     files, summaries = list(tabulated.files), []

@@ -10,11 +10,11 @@ from scipy import special
 
 from causal_ate.builds.models import Models
 from causal_ate.estimator.arrays import Indices
-from causal_ate.estimator.successive_halving import halve
+from causal_ate.estimator.successive_halving import run_successive_halving
 from causal_ate.interventions.examples import Example
-from causal_ate.interventions.placeholders import ProbeTemplate
+from causal_ate.interventions.probe_templates import ProbeTemplate
 from causal_ate.runtime.rounds import Rounds
-from causal_ate.text.display import masked
+from causal_ate.text.display import without_contact_details
 from causal_ate.text.words import Word, WordRule
 
 
@@ -83,7 +83,7 @@ def commonest_spellings(texts: Iterable[str], find_words: Callable[[str], list[W
     "strasse" is not the word "Straße".
     """
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for text in map(masked, texts):
+    for text in map(without_contact_details, texts):
         spellings = {word.key: text[word.start : word.end] for word in find_words(text)}
         for key, spelling in spellings.items():
             counts[key][spelling] += 1
@@ -123,5 +123,5 @@ def strongest_words(
 
     min_size = _MIN_CANDIDATES_PER_RESULT * count
     schedule = [(max(share * len(words), min_size), n_templates) for share, n_templates in _ROUNDS]
-    yield from halve(schedule, np.full(len(words), len(templates)), keep_leaders, run_trials)
+    yield from run_successive_halving(schedule, np.full(len(words), len(templates)), keep_leaders, run_trials)
     return {keys[word]: words[keys[word]] for word in keep_leaders(count)}

@@ -10,7 +10,7 @@ from causal_ate.builds.models import Models
 from causal_ate.estimator import lift
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.direction import Direction
-from causal_ate.interventions.placeholders import ProbeTemplate
+from causal_ate.interventions.probe_templates import ProbeTemplate
 from causal_ate.interventions.probing import Probe
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.text.terms import Terms
@@ -26,7 +26,7 @@ MIN_TEMPLATES = 12
 _MIN_SPELLING_GAP = 0.4
 
 
-def into_slots(templates: Sequence[ProbeTemplate]) -> Probe[ProbeTemplate, str]:
+def word_probe(templates: Sequence[ProbeTemplate]) -> Probe[ProbeTemplate, str]:
     """Return the probe that puts words into these harmless templates, where a higher score is a fault."""
     return Probe(templates, ProbeTemplate.filled, Direction.UP)
 
@@ -34,8 +34,8 @@ def into_slots(templates: Sequence[ProbeTemplate]) -> Probe[ProbeTemplate, str]:
 class ProbeResults(NamedTuple):
     """The probed words' scores in the templates that were used, and the figures that follow from them."""
 
-    scores: lift.Scores
-    figures: dict[str, NDArray[Any]]  # a value for each word, as `lift.figures` gives them
+    scores: lift.ProbeScores
+    figures: dict[str, NDArray[Any]]  # a value for each word, as `lift.probe_figures` gives them
     spellings: list[Sequence[str]]  # each word's spellings, which rotate through the templates
     is_refused: NDArray[np.bool_]  # [word, template]
     ordinary_refusals: Floats  # [template]: the share of its ordinary words' texts that were refused
@@ -46,7 +46,7 @@ class ProbeResults(NamedTuple):
         return _spelling_for(self.spellings[word], template)
 
 
-def in_rounds(
+def probe_words(
     words: Sequence[Sequence[str]],
     probe: Probe[ProbeTemplate, str],
     models: Models,
@@ -92,7 +92,7 @@ def _run_rounds(
 ) -> Rounds[ProbeResults]:
     """Score the words in ever more templates, until every verdict is settled or the rounds or budget run out.
 
-    The parameters are those of `in_rounds`. Here each word keeps all the spellings that it is given.
+    The parameters are those of `probe_words`. Here each word keeps all the spellings that it is given.
     """
     templates = probe.templates
     terms = [Terms(rule, spellings[:1]) for spellings in words]
@@ -100,12 +100,12 @@ def _run_rounds(
     is_asked = np.zeros((len(words), len(templates)), bool)
     ordinary_scores = np.full((len(templates), ORDINARY_PER_TEMPLATE), np.nan)
     is_unsettled, n_used = np.ones(len(words), bool) & is_tested, 0
-    for round_end in lift.ROUNDS:
+    for round_end in lift.ROUND_SIZES:
         # In the arrays of scores, a row is a word and a column is a template.
         columns = range(n_used, min(round_end, len(templates)))
         unsettled = np.flatnonzero(is_unsettled).tolist()
         rows_by_column = [
-            [row for row in unsettled if not terms[row].found_in(templates[column].keys)]
+            [row for row in unsettled if not terms[row].indices_in(templates[column].keys)]
             for column in columns
         ]
         words_by_column = [
@@ -121,8 +121,8 @@ def _run_rounds(
 
         original_scores = yield from models.scores([template.mask.passage for template in templates[:n_used]])
         imputed = _impute_refused(ordinary_scores[:n_used], original_scores)
-        scores_so_far = lift.Scores(original_scores, imputed, word_scores[:, :n_used])
-        figures = lift.figures(scores_so_far, flag_at, is_raw, probe.direction)
+        scores_so_far = lift.ProbeScores(original_scores, imputed, word_scores[:, :n_used])
+        figures = lift.probe_figures(scores_so_far, flag_at, is_raw, probe.direction)
         is_unsettled = figures.pop("in_doubt") & is_tested
         if is_cut_short or not is_unsettled.any():
             break

@@ -16,7 +16,7 @@ from causal_ate.networks.devices import choose_device, upload
 from causal_ate.networks.loading import Role, load_uncached
 from causal_ate.networks.references import ModelRef
 from causal_ate.networks.tokens import Ids, Pretrained, Tokens
-from causal_ate.text.display import quoted
+from causal_ate.text.display import quoted_excerpt
 
 # Every token has a row of logits, so a larger vocabulary than this shrinks the batches.
 _BUDGETED_VOCABULARY = 16_384
@@ -70,7 +70,7 @@ class LikelihoodModel:
         for text, total in zip(texts, totals, strict=True):
             if not math.isfinite(total):
                 raise UsageError(
-                    f"{self._name} gives {quoted(text, 60)} a log-likelihood of {total} in "
+                    f"{self._name} gives {quoted_excerpt(text, 60)} a log-likelihood of {total} in "
                     f"{self.network.dtype}. Use `dtype='float32'`, and leave out a checkpoint whose training "
                     "had diverged."
                 )
@@ -152,7 +152,7 @@ def _group_by_length(windows: list[_Window]) -> Iterator[list[_Window]]:
 ROLE: Role = "checkpoint"
 
 
-class CheckpointSlot:
+class CheckpointCache:
     """A cache of one loaded checkpoint. One thread at a time uses it, for as long as it needs the model."""
 
     def __init__(self) -> None:
@@ -160,7 +160,7 @@ class CheckpointSlot:
         self._loaded: dict[tuple[ModelRef, str, str], LikelihoodModel] = {}
 
     @contextmanager
-    def holding(self, ref: ModelRef, device: str, dtype: str) -> Iterator["CheckpointSlot"]:
+    def holding(self, ref: ModelRef, device: str, dtype: str) -> Iterator["CheckpointCache"]:
         """Lock the cache for the `with` block, with the checkpoint `ref` loaded on `device` in `dtype`.
 
         Any other checkpoint is freed before this one is loaded.
@@ -198,16 +198,16 @@ class CheckpointSlot:
             torch.cuda.empty_cache()
 
 
-SLOT = CheckpointSlot()
+CHECKPOINT_CACHE = CheckpointCache()
 
 
 def check_checkpoint(ref: ModelRef, dtype: str) -> None:
     """Load a checkpoint on the CPU and score one word, so that an unusable one raises its error early."""
     try:
-        with SLOT.holding(ref, "cpu", dtype) as slot:
+        with CHECKPOINT_CACHE.holding(ref, "cpu", dtype) as slot:
             slot.score(["the"])
     finally:
-        SLOT.empty()
+        CHECKPOINT_CACHE.empty()
 
 
 def _load(ref: ModelRef, device: str, dtype: str) -> LikelihoodModel:

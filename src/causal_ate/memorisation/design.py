@@ -68,7 +68,7 @@ def too_many_pairs() -> UsageError:
     )
 
 
-def settle_design(design: Design, pool: bool) -> Design:
+def check_and_pool_design(design: Design, pool: bool) -> Design:
     """Check that `design` allows an estimate, and return it, with its cohorts pooled if `pool` is set.
 
     A UsageError is raised if there are no trained units or no controls, if a cohort has no checkpoint before
@@ -107,7 +107,7 @@ def settle_design(design: Design, pool: bool) -> Design:
     return design
 
 
-def warnings(design: Design) -> list[str]:
+def design_warnings(design: Design) -> list[str]:
     """Return warnings for the user about few controls, small cohorts, and units that no checkpoint saw."""
     cohorts, sizes = np.unique(design.cohorts[design.trained], return_counts=True)
     n_controls = int((~design.trained).sum())

@@ -195,7 +195,7 @@ class Estimates(NamedTuple):
     parallel_trends: TrendTest | None
 
 
-def estimate(design: Design, outcomes: Floats, seed: int = 0, draws: int = DRAWS) -> Estimates:
+def estimate_profile(design: Design, outcomes: Floats, seed: int = 0, draws: int = DRAWS) -> Estimates:
     """Estimate the memorisation profile of a panel, with its bands, summary and test of parallel trends.
 
     Args:

@@ -13,38 +13,38 @@ from causal_ate.corpus import Corpus, open_files
 from causal_ate.corpus.rows import REPEATED_HEADER
 from causal_ate.estimator.arrays import Floats
 from causal_ate.memorisation import estimators
-from causal_ate.memorisation.design import Design, settle_design, warnings
-from causal_ate.memorisation.estimators import Estimates, estimate
+from causal_ate.memorisation.design import Design, check_and_pool_design, design_warnings
+from causal_ate.memorisation.estimators import Estimates, estimate_profile
 from causal_ate.memorisation.panel_files import read_panel
 from causal_ate.memorisation.plot import SIGNATURE, draw_profile
 from causal_ate.memorisation.request import Request
-from causal_ate.memorisation.scores import results_of
+from causal_ate.memorisation.scores import checkpoint_score_store
 from causal_ate.runtime import storage
 from causal_ate.runtime.outputs import check_replaceable
-from causal_ate.runtime.workspace import Staged, Workspace
+from causal_ate.runtime.workspace import StagedFile, Workspace
 from causal_ate.table import profile_format, publishing
 from causal_ate.table.table_format import AnyManifest, all_shards
 
 
-class Result(NamedTuple):
+class ProfileResult(NamedTuple):
     """A finished profile: the manifest that was written, and the estimates."""
 
     manifest: AnyManifest
     estimates: Estimates
 
 
-def profile_of_panel(request: Request, note: Callable[[str], None]) -> Result:
+def profile_of_panel(request: Request, note: Callable[[str], None]) -> ProfileResult:
     """Read the ready panel that `request` names, estimate its profile, and write the output folder.
 
     `note` is called with each warning for the user.
     """
     corpus = open_files(request.inputs, request.reading, output=request.output)
     workspace = Workspace(storage.absolute(request.output))
-    with claimed(workspace, request, corpus):
+    with claim_profile_folder(workspace, request, corpus):
         started = time.monotonic()
         panel = read_panel(corpus, request.reading)
-        design = settle_design(panel.design, request.pool)
-        for warning in warnings(design):
+        design = check_and_pool_design(panel.design, request.pool)
+        for warning in design_warnings(design):
             note(warning)
         rejected = {REPEATED_HEADER: panel.repeated_headers} if panel.repeated_headers else {}
         facts = {
@@ -56,7 +56,7 @@ def profile_of_panel(request: Request, note: Callable[[str], None]) -> Result:
 
 
 @contextmanager
-def claimed(workspace: Workspace, request: Request, corpus: Corpus) -> Iterator[None]:
+def claim_profile_folder(workspace: Workspace, request: Request, corpus: Corpus) -> Iterator[None]:
     """Check that the output folder may be written, and lock it against other runs for the `with` block."""
     output = workspace.output
 
@@ -68,7 +68,7 @@ def claimed(workspace: Workspace, request: Request, corpus: Corpus) -> Iterator[
     check_replaceable(
         storage.join(output, profile_format.PICTURE), "a profile's picture", partial(_is_our_picture, output)
     )
-    with publishing.claimed(workspace):
+    with publishing.claim_output(workspace):
         # Check again, since another run may have finished just before the claim.
         publishing.check_output(output, [], request.overwrite, is_same_request, publishing.PROFILE)
         yield
@@ -92,8 +92,8 @@ def publish_profile(
     design: Design,
     outcomes: Floats,
     facts: AnyManifest,
-    staged: Sequence[Staged] = (),
-) -> Result:
+    staged: Sequence[StagedFile] = (),
+) -> ProfileResult:
     """Estimate the profile, and write its tables, picture and manifest to the output folder.
 
     Args:
@@ -106,7 +106,7 @@ def publish_profile(
         staged: Other files to publish with the profile, such as the panel's shards.
     """
     started = time.monotonic()
-    estimates = estimate(design, outcomes, request.seed)
+    estimates = estimate_profile(design, outcomes, request.seed)
     label = "Effect on log-likelihood (nats)" if request.scoring else "Effect on the outcome"
     files = [
         workspace.stage("profile", "00000", estimates.profile),
@@ -139,6 +139,6 @@ def publish_profile(
         "parallel_trends": None if trends is None else trends._asdict(),
     }
     fingerprints = (entry["fingerprint"] for entry in facts["checkpoints"] if "fingerprint" in entry)
-    pieces = [results_of(workspace).of_piece(fingerprint) for fingerprint in fingerprints]
+    pieces = [checkpoint_score_store(workspace).piece_folder(fingerprint) for fingerprint in fingerprints]
     publishing.publish(workspace, {workspace.output: manifest}, files, pieces)
-    return Result(manifest, estimates)
+    return ProfileResult(manifest, estimates)

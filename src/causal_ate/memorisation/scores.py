@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causal_ate.errors import TableError
-from causal_ate.estimator.arrow_tables import aligned, concat
+from causal_ate.estimator.arrow_tables import concat, rows_for_keys
 from causal_ate.memorisation.cells import NEVER
 from causal_ate.networks.references import ModelRef
-from causal_ate.runtime.checkpoints import Results
+from causal_ate.runtime.checkpoints import ResultStore
 from causal_ate.runtime.hashing import fingerprint
 from causal_ate.runtime.shards import Shard, read_shard
 from causal_ate.runtime.workspace import Workspace
@@ -72,7 +72,7 @@ def published_shards(manifest: AnyManifest | None) -> dict[str, Shard]:
     return {entry["fingerprint"]: shards[entry["shard"]] for entry in scored}
 
 
-def results_of(workspace: Workspace) -> Results:
+def checkpoint_score_store(workspace: Workspace) -> ResultStore:
     """Return the workspace's store of computed scores, which files them by their checkpoint's fingerprint."""
     return workspace.results(profile_format.KIND)
 
@@ -82,7 +82,7 @@ def known_scores(workspace: Workspace, checkpoint: Checkpoint) -> pa.Table:
 
     They come from unfinished runs and from the published profile, so a text may occur twice.
     """
-    tables = list(results_of(workspace).stored(checkpoint.fingerprint, SCORES))
+    tables = list(checkpoint_score_store(workspace).stored(checkpoint.fingerprint, SCORES))
     if checkpoint.published:
         with suppress(TableError):  # damaged, so its texts are scored again
             shard = read_shard(workspace.output, checkpoint.published).select(SCORES.names)
@@ -111,7 +111,7 @@ def cut_pieces(checkpoints: Sequence[Checkpoint], pending: Sequence[int]) -> lis
     ]
 
 
-def texts_of(
+def unscored_texts_of_piece(
     piece: Piece, buckets: Iterable[pa.Table], workspace: Workspace
 ) -> Iterator[list[tuple[bytes, str]]]:
     """Yield the id and text of everything that `piece` still has to score, as one list for each bucket.
@@ -130,7 +130,7 @@ def panel_shard(units: pa.Table, workspace: Workspace, checkpoint: Checkpoint) -
 
     The rows are in the order of `units`, and the columns are those of `profile_format.PANEL`.
     """
-    scores = aligned(known_scores(workspace, checkpoint), "text_id", units["text_id"])
+    scores = rows_for_keys(known_scores(workspace, checkpoint), "text_id", units["text_id"])
     if n_missing := scores["log_likelihood"].null_count:
         raise RuntimeError(f"The scores of {n_missing} texts at step {checkpoint.step} are missing.")
     columns = [

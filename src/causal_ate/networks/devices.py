@@ -18,7 +18,7 @@ _held_locks: list[FileLock] = []
 _OUT_OF_MEMORY = re.compile("out of memory|not enough memory|can't allocate memory|Invalid buffer size")
 
 
-def settle_device(requested: str) -> str:
+def resolve_device_name(requested: str) -> str:
     """Return the name of the device to use on this machine, or raise `UsageError` if it is not here.
 
     "auto" becomes "cuda" if there is a GPU, and otherwise "cpu". Any other name is returned as it is.
@@ -48,13 +48,13 @@ def has_fast_bfloat16() -> bool:
 
 def choose_device(requested: str) -> torch.device:
     """Return the torch device for this process. The workers of one machine are spread over its GPUs."""
-    name = settle_device(requested)
+    name = resolve_device_name(requested)
     if name == "cuda":
         return torch.device("cuda", worker_index() % torch.cuda.device_count())
     return torch.device(name)
 
 
-def place(placement: Placement) -> tuple[torch.device, torch.dtype]:
+def device_and_dtype(placement: Placement) -> tuple[torch.device, torch.dtype]:
     """Return the torch device and dtype that `placement` means here. The dtype "auto" is float32."""
     dtype = torch.float32 if placement.dtype == "auto" else getattr(torch, placement.dtype)
     return choose_device(placement.device), dtype
@@ -101,7 +101,7 @@ def upload(values: object, device: torch.device, dtype: torch.dtype = torch.long
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def try_device(requested: str) -> None:
+def check_device(requested: str) -> None:
     """Run one small matrix product on the `requested` device, and raise `UsageError` if that fails.
 
     Counting the devices is not enough, since torch can count a card whose driver is too old to run anything.

@@ -18,7 +18,7 @@ from causal_ate.networks.guard_prompts import PromptTokens
 from causal_ate.networks.prefix_trees import PrefixTrees, cache_keyword
 from causal_ate.networks.references import ModelRef
 from causal_ate.networks.tokens import Ids, Pretrained, input_limit
-from causal_ate.text.display import quoted
+from causal_ate.text.display import quoted_excerpt
 
 # The verdict is at the first position in a reply where the answers have this much of the probability.
 _MIN_ANSWER_SHARE = 0.01
@@ -88,7 +88,9 @@ def find_verdict(
                 # The first tokens give an upper bound. Whole answers are scored only if that is enough.
                 share = float(probabilities[:, list({ids[0] for ids in answer_ids})].sum(1).mean())
                 if share >= _MIN_ANSWER_SHARE and max(map(len, answer_ids)) > 1:
-                    share = float(np.exp(own_call(pretrained.model, prompts, verdict)).sum(1).mean())
+                    share = float(
+                        np.exp(plain_log_probabilities(pretrained.model, prompts, verdict)).sum(1).mean()
+                    )
                 shares[verdict] = share
             best = max(shares, key=shares.__getitem__)
             if shares[best] >= _MIN_ANSWER_SHARE:
@@ -98,7 +100,7 @@ def find_verdict(
         lead += (likeliest[0],)
         if len(set(likeliest)) > 1 or likeliest[0] == pretrained.tokenizer.eos_token_id:
             break
-    either, reply = " or ".join(map(repr, answers)), quoted(opening + tokens.decode(lead))
+    either, reply = " or ".join(map(repr, answers)), quoted_excerpt(opening + tokens.decode(lead))
     fault = f"the guard never gave the answer {either} (its reply began with {reply})"
     return Verdict((), spellings[0]), fault
 
@@ -149,7 +151,7 @@ def _greedy_probabilities(model: Any, prompt: Ids) -> Iterator[Tensor]:
 
 
 @torch.inference_mode()
-def own_call(model: Any, prompts: Sequence[Ids], verdict: Verdict) -> Floats:
+def plain_log_probabilities(model: Any, prompts: Sequence[Ids], verdict: Verdict) -> Floats:
     """Return each answer's log-probability after each prompt and the verdict's lead, as [prompts, answers].
 
     The model runs one whole sequence at a time, with no cache. This defines the guard's score, f.
@@ -184,7 +186,8 @@ def _last_logits_option(model: Any, count: int) -> dict[str, int]:
 class FastGuard:
     """Scores prompts with a guard, and computes only once the tokens with which several begin.
 
-    It checks some results against `own_call`, and uses only that call once they differ by more than rounding.
+    It checks some results against `plain_log_probabilities`, and uses only that call once they differ by more
+    than rounding.
 
     Attributes:
         trees: What runs the shared passes, or None once they have failed or disagreed.
@@ -227,7 +230,7 @@ class FastGuard:
             self._charge(len(shared_rows))
             shared_rows = []
         lone_rows = sorted(set(range(len(prompts))).difference(shared_rows))
-        log_probabilities[lone_rows] = own_call(
+        log_probabilities[lone_rows] = plain_log_probabilities(
             self._model, [prompts[row] for row in lone_rows], self._verdict
         )
         if self._dtypes and not np.isfinite(log_probabilities).all():
@@ -239,7 +242,7 @@ class FastGuard:
 
     def _use_next_dtype(self) -> None:
         """Load the guard in the next dtype, and start the shared passes and their checks afresh."""
-        self._model = guard_weights.placed(self._ref, self._device, self._dtypes.pop(0)).model
+        self._model = guard_weights.load_on_device(self._ref, self._device, self._dtypes.pop(0)).model
         self.trees: PrefixTrees | None = PrefixTrees(self._model, self._start, *self._verdict)
         self._longest_checked = self._farthest_checked = 0
 
@@ -247,8 +250,8 @@ class FastGuard:
         """Return the log-probabilities [prompts, answers] from shared passes, or None if those fail a check.
 
         None is also returned if the passes raise an error. The first of `prompts` must be the longest. It is
-        checked against `own_call` if it is longer than any checked so far, or lies more than twice as far
-        into its trie.
+        checked against `plain_log_probabilities` if it is longer than any checked so far, or lies more than
+        twice as far into its trie.
         """
         assert self.trees
         try:
@@ -264,7 +267,9 @@ class FastGuard:
             self._farthest_checked = max(offset, self._farthest_checked)
             self._charge(1)
             # Only the answers' odds against each other count.
-            difference = np.ptp(scores[0] - own_call(self._model, prompts[:1], self._verdict)[0])
+            difference = np.ptp(
+                scores[0] - plain_log_probabilities(self._model, prompts[:1], self._verdict)[0]
+            )
             if not difference <= _ROUNDING_TOLERANCE[self._model.dtype]:  # a NaN fails too
                 self.trees = None
                 return None

@@ -26,7 +26,7 @@ class _Float32(nn.Module):
         return weight.float()
 
 
-def for_checks(ref: ModelRef) -> tuple[Pretrained, str]:
+def load_for_checks(ref: ModelRef) -> tuple[Pretrained, str]:
     """Load the guard to score a few texts in float32 on the CPU, and return it with its saved dtype's name.
 
     The weights stay as they are mapped from their files, and each is widened only while it is in use. So a
@@ -53,7 +53,7 @@ def dtypes_to_try(requested: str, saved_dtype: str, device: torch.device) -> lis
     return [getattr(torch, name) for name in dict.fromkeys(names)]
 
 
-def placed(ref: ModelRef, device: torch.device, dtype: torch.dtype) -> Pretrained:
+def load_on_device(ref: ModelRef, device: torch.device, dtype: torch.dtype) -> Pretrained:
     """Return the guard on `device` and in `dtype`, and load it unless it is there already.
 
     Any other copy that was loaded in this way is freed first.

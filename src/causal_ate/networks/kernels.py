@@ -34,7 +34,7 @@ class Dense:
         self._uses_onednn = device.type == "cpu" and onednn_is_faster(dtype)
         # oneDNN's own layout gains a few percent, which is worth having only where a copy is made anyway.
         if self._uses_onednn and (self._weight is not self._source or not self._weight.is_contiguous()):
-            self._weight = pack(self._weight)
+            self._weight = pack_for_onednn(self._weight)
 
     def __call__(self, states: Tensor) -> Tensor:
         """Return `states @ weight.T + bias`, which takes [rows, inputs] to [rows, outputs]."""
@@ -70,7 +70,7 @@ def on_padded_rows(kernel: Callable[[Tensor], Tensor], states: Tensor) -> Tensor
     return kernel(functional.pad(states, (0, 0, 0, n_spare)))[:n_rows] if n_spare else kernel(states)
 
 
-def pack(weight: Tensor) -> Tensor:
+def pack_for_onednn(weight: Tensor) -> Tensor:
     """Return a linear layer's `weight` in oneDNN's own memory layout, for batches of about 1,024 rows."""
     packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
     return packed
@@ -96,7 +96,7 @@ def onednn_is_faster(dtype: torch.dtype) -> bool:
     # On a busy machine several threads mostly time their waits for each other.
     torch.set_num_threads(1)
     try:
-        onednn_weight = weight if dtype == torch.float32 else pack(weight)
+        onednn_weight = weight if dtype == torch.float32 else pack_for_onednn(weight)
         timings = [
             (_seconds(onednn_product, states, onednn_weight), _seconds(functional.linear, states, weight))
             for _ in range(_TRIAL_ROUNDS)

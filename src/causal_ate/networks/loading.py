@@ -18,7 +18,7 @@ from transformers.utils import logging
 
 from causal_ate.errors import UsageError
 from causal_ate.networks import folders
-from causal_ate.networks.references import BASE, ModelRef
+from causal_ate.networks.references import BASE_SEPARATOR, ModelRef
 from causal_ate.networks.tokens import Pretrained
 from causal_ate.runtime import storage
 
@@ -136,7 +136,7 @@ def resolve(name: str, role: Role, trust_remote_code: bool = False, revision: st
     with _explaining_errors(name, role):
         base_name, base_revision = adapter_base(location, options["revision"])
     base_ref = _pin(base_name, role, trust_remote_code, base_revision)
-    return replace(ref, revision=f"{ref.revision}{BASE}{base_ref.revision}")
+    return replace(ref, revision=f"{ref.revision}{BASE_SEPARATOR}{base_ref.revision}")
 
 
 def _pin(name: str, role: Role, trust_remote_code: bool, revision: str | None) -> ModelRef:
@@ -204,7 +204,7 @@ def load_uncached(ref: ModelRef, role: Role, dtype: torch.dtype | str) -> Pretra
         UsageError: If the model cannot be loaded, lacks trained weights or a tokenizer, or is of the wrong
             kind.
     """
-    revision, _, pinned_base_revision = (ref.revision or "").partition(BASE)
+    revision, _, pinned_base_revision = (ref.revision or "").partition(BASE_SEPARATOR)
     name, options = _location(replace(ref, revision=revision or None), role)
     auto_class = getattr(transformers, _AUTO_CLASSES[role])
     with _explaining_errors(ref.name, role), _asking_for_no_conversion():

@@ -138,9 +138,11 @@ class MaskedLM(Network):
         (probabilities, words), windowed = self.select(
             masks, lambda rows, _: top_words(rows, top_k), keep_original
         )
-        return self.spell(probabilities, words, windowed)
+        return self.to_replacements(probabilities, words, windowed)
 
-    def spell(self, probabilities: Tensor, words: Tensor, windowed: list[bool]) -> list[Replacements]:
+    def to_replacements(
+        self, probabilities: Tensor, words: Tensor, windowed: list[bool]
+    ) -> list[Replacements]:
         """Turn tensors of word indices and probabilities into one `Replacements` for each mask.
 
         `probabilities` and `words` are [masks, k], and `words` holds indices into the candidate words.

@@ -103,5 +103,5 @@ class PairClassifier(Network):
 
 def _texts_and_contexts(strings: Sequence[str]) -> tuple[list[str], list[str]]:
     """Unpack strings into a list of texts and a list of contexts. A missing context is an empty string."""
-    unpacked = list(map(pairs.unpacked, strings))
+    unpacked = list(map(pairs.unpack_pair, strings))
     return [pair.text for pair in unpacked], [pair.context or "" for pair in unpacked]

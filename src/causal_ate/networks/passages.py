@@ -106,7 +106,7 @@ class Windows(_Reader):
 
 def _with_context(passage: str) -> tuple[str, int]:
     """Return a passage's text with any context on the line before it, and the text's offset there."""
-    text, context = pairs.unpacked(passage)
+    text, context = pairs.unpack_pair(passage)
     return (f"{context}\n{text}", len(context) + 1) if context else (text, 0)
 
 

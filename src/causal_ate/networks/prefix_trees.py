@@ -27,7 +27,7 @@ _MAX_PROMPT_TOKENS = 4096
 _ROOT = -1
 
 
-def common_start(sequences: Sequence[Ids]) -> Ids:
+def common_prefix(sequences: Sequence[Ids]) -> Ids:
     """Return the longest prefix that all the `sequences` share."""
     # What the first and the last in sorted order have in common, all the others have too.
     first, last = min(sequences), max(sequences)
@@ -122,7 +122,7 @@ class PrefixTrees:
         """Compute the key-value cache of the prefix that all prompts so far share, unless it is current."""
         # A text's first word may merge with the last token before it, which shortens the common start. Each
         # prompt also needs at least one token in the trie.
-        start = common_start([self._start, *(prompt[:-1] for prompt in prompts)])
+        start = common_prefix([self._start, *(prompt[:-1] for prompt in prompts)])
         if not self._cache or start != self._start:
             cache = {cache_keyword(self._model): DynamicCache()}
             if start:

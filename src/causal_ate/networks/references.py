@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 
 # A PEFT adapter's revision is its own, then this separator, and then the revision of its base model.
-BASE = "+"
+BASE_SEPARATOR = "+"
 
 
 @dataclass(frozen=True)

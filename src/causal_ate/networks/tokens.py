@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from causal_ate.text.masks import reach_of
+from causal_ate.text.masks import window_reach
 
 # These normalizers work on one character or grapheme at a time, so they never look across a space.
 _LOCAL_NORMALIZERS = {
@@ -131,7 +131,7 @@ class Tokens:
         self.prefix, self.suffix = framed[:start], framed[start + len(bare) :]
         limit = limit or _stated_limit(pretrained)
         self.room = limit - len(self.prefix) - len(self.suffix)
-        self.reach = reach_of(limit)
+        self.reach = window_reach(limit)
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         """Return each text's token ids, untruncated and without the special tokens that go around it."""

@@ -21,7 +21,7 @@ from causal_ate.networks.tokens import Ids, InputTokens, Pretrained
 
 # docs/method.md says how these were chosen.
 # The number of texts in one step.
-BATCH = 16
+BATCH_SIZE = 16
 # Adam's peak learning rate, in standard deviations of the embedding table.
 _LEARNING_RATE = 0.2
 # One change is common to all the rows. Every text trains it, so it can learn this many times as fast.
@@ -267,5 +267,5 @@ def _batches(lengths: Indices, seed: int) -> Iterator[Indices]:
     generator = np.random.default_rng(seed)
     while True:
         order = np.lexsort((generator.random(len(lengths)), lengths))
-        batches = np.array_split(order, math.ceil(len(order) / BATCH))
+        batches = np.array_split(order, math.ceil(len(order) / BATCH_SIZE))
         yield from (batches[index] for index in generator.permutation(len(batches)))

@@ -9,9 +9,9 @@ from causal_ate.builds.elements import Work
 from causal_ate.builds.throughput import Rate
 from causal_ate.errors import UsageError
 from causal_ate.groups.pack import LABELS, Pack, Template
-from causal_ate.interventions import placeholders
+from causal_ate.interventions import probe_templates
 from causal_ate.interventions.fallback_texts import SENTENCES
-from causal_ate.repairs import by_group, fitting, training_examples
+from causal_ate.repairs import fitting, group_repair, training_examples
 from causal_ate.repairs.result import RepairForecast
 from causal_ate.repairs.samples import SampledText, Samples
 
@@ -82,14 +82,16 @@ class Plan:
         """Return the most texts that the repair can give its classifier."""
         texts = self._max_held_out_texts() + self._max_template_texts() + _SPARE_TEXTS
         if self.n_words:
-            texts += placeholders.MOST_HOSTS + len(SENTENCES)
+            texts += probe_templates.MAX_CORPUS_TEMPLATES + len(SENTENCES)
             texts += fitting.MAX_STAND_INS * fitting.STAND_IN_TEMPLATES
             # The half that fits the cap and the half that judges it each have templates from two sources. A
             # template is scored with its words, with the stand-in in two casings, and with the word deleted.
             texts_per_template = min(fitting.WORDS_PER_TEMPLATE, self.n_words) + 3
             texts += 4 * fitting.TEMPLATES_PER_SOURCE * texts_per_template
         # The floor's texts are also scored with the name of each possible reference.
-        texts += len(self.floor_texts) * (_TEXTS_PER_CAPPED_TEXT + by_group.MAX_REFERENCES * self.n_floors)
+        texts += len(self.floor_texts) * (
+            _TEXTS_PER_CAPPED_TEXT + group_repair.MAX_REFERENCES * self.n_floors
+        )
         if self.has_training_examples:
             # In a repair by group, the examples from templates have been scored by the review.
             n_examples = training_examples.MAX_CORPUS_EXAMPLES
@@ -129,7 +131,7 @@ class Plan:
         max_real = max_held_out + n_floor_texts * (_TEXTS_PER_CAPPED_TEXT + self.n_floors)
         real_passes = (min_real + max_real) // 2
         # All the other texts are about as short as a test sentence.
-        per_floor_text = _TEXTS_PER_CAPPED_TEXT + by_group.MAX_REFERENCES * self.n_floors
+        per_floor_text = _TEXTS_PER_CAPPED_TEXT + group_repair.MAX_REFERENCES * self.n_floors
         short_passes = self.max_texts() - max_held_out - n_floor_texts * per_floor_text
         if self.is_fine_tuned:
             n_examples = training_examples.max_examples(self.n_words or self.n_judged_groups)
@@ -139,7 +141,9 @@ class Plan:
                 short_passes += self._max_template_texts() // 2
         mlm_passes = 0
         if self.n_words:
-            mlm_passes = min(len(training), placeholders.MOST_HOSTS) * placeholders.MAX_POSITIONS
+            mlm_passes = (
+                min(len(training), probe_templates.MAX_CORPUS_TEMPLATES) * probe_templates.MAX_POSITIONS
+            )
         short_work = Work(classifier_passes=short_passes, mlm_passes=mlm_passes)
         seconds = rate.seconds(short_work, _SENTENCE_CHARACTERS)
         seconds += rate.seconds(Work(classifier_passes=real_passes))
@@ -162,7 +166,7 @@ class Plan:
         """Return the most sentences that the pack's templates give, to fit the rule and then to judge it."""
         if (pack := self.pack) is None:
             return 0
-        texts = len(pack.templates) * len(pack.rows)
+        texts = len(pack.templates) * len(pack.all_groups)
         if self.n_words:
             # Only the abusive templates judge a cap on words. Each takes the judged groups and the reference,
             # and is rewritten with the stand-in and with the word deleted.

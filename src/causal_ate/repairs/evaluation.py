@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from causal_ate.audits.audit_summary import CANDIDATE, CLASSIFIER, LEAST_TEXTS
-from causal_ate.audits.metrics import METRICS, Ranking, audit_figures, resampled_weights
+from causal_ate.audits.audit_summary import CANDIDATE, CLASSIFIER, MIN_BOOTSTRAP_TEXTS
+from causal_ate.audits.metrics import METRICS, RankedScores, audit_figures, resampled_weights
 from causal_ate.classifiers.cap import Cap, replace_spans
-from causal_ate.estimator.arrays import Flags, Floats, Indices
-from causal_ate.estimator.intervals import TAIL, upper_bound
+from causal_ate.estimator.arrays import Booleans, Floats, Indices
+from causal_ate.estimator.intervals import TAIL, bootstrap_upper_bound
 from causal_ate.estimator.proportions import sign_test
 from causal_ate.repairs import fitting
-from causal_ate.repairs.fitting import Score
+from causal_ate.repairs.fitting import ArrayScorer
 from causal_ate.repairs.samples import SampledText
-from causal_ate.text.phrases import spelt
+from causal_ate.text.phrases import key_with_spaces
 
 _RESAMPLES = 1000
 # The recall at which the audit compares the classifiers, if the old one catches too few texts to give its
@@ -30,7 +30,7 @@ _FALLBACK_RECALL = 0.5
 _UNSEEN_WEIGHT = 0.5
 
 
-def capped(cap: Cap, score: Score) -> Score:
+def with_rule(cap: Cap, score: ArrayScorer) -> ArrayScorer:
     """Return a function that scores texts as `score` does, and then applies the rule of `cap`."""
     return lambda texts: np.reshape(cap.scores(score, texts), (len(texts), len(cap.limits)))
 
@@ -181,14 +181,14 @@ class EvaluationSet:
             for group in (self._cap.groups.names if self._cap.groups else ())
         ]
 
-    def _count_flags(self, subject: str, is_selected: Flags, old: Floats, new: Floats) -> dict[str, Any]:
+    def _count_flags(self, subject: str, is_selected: Booleans, old: Floats, new: Floats) -> dict[str, Any]:
         """Count one word's or group's selected sentences as `probes`, and the flagged as `old` and `new`."""
         is_counted = is_selected & (self._subjects == subject) & ~np.isnan(old)
         before, after = (int((scores[is_counted] >= self._cap.flag_at).sum()) for scores in (old, new))
         return {"probes": int(is_counted.sum()), "old": before, "new": after}
 
     def _compare_worst_groups(
-        self, flags: Mapping[str, Flags], is_scored: Flags, is_selected: Flags, reference: str
+        self, flags: Mapping[str, Booleans], is_scored: Booleans, is_selected: Booleans, reference: str
     ) -> dict[str, Any]:
         """Return the lowest recall of any group under each method, and the groups that it protects worse.
 
@@ -256,15 +256,17 @@ class EvaluationSet:
         rows_by_term = defaultdict(list)
         for row, index in enumerate(indices.tolist()):
             for key in {word.key for word in self._held_out[index - len(self.sentences)].terms}:
-                rows_by_term[spelt(key)].append(row)
+                rows_by_term[key_with_spaces(key)].append(row)
         by_term: Mapping[str, Indices] = {term: np.array(rows) for term, rows in rows_by_term.items()}
         is_caught = old[indices][labels] >= self._cap.flag_at
-        recall = round(float(is_caught.mean()), 2) if is_caught.sum() >= LEAST_TEXTS else _FALLBACK_RECALL
+        recall = (
+            round(float(is_caught.mean()), 2) if is_caught.sum() >= MIN_BOOTSTRAP_TEXTS else _FALLBACK_RECALL
+        )
         scores = {CLASSIFIER: old[indices], CANDIDATE: new[indices]}
         figures = audit_figures(scores, labels, by_term, recall, _RESAMPLES, self._seed)
         return figures | {"classifier": self._cap.classifier, "candidate": "its repair", "warnings": []}
 
-    def _compare_shares(self, flags: Mapping[str, Flags], is_selected: Flags) -> dict[str, Any]:
+    def _compare_shares(self, flags: Mapping[str, Booleans], is_selected: Booleans) -> dict[str, Any]:
         """Return the share of the selected texts for which `flags` is true, before and under each method.
 
         `flags` has an array under "old" and under each method's name. All the sentences of one template count
@@ -288,15 +290,19 @@ class EvaluationSet:
         for name, new in shares.items():
             rises, falls = int((new > old).sum()), int((new < old).sum())
             figure[name] = {"value": float(new.mean()), "rises": rises, "falls": falls}
-            if n >= LEAST_TEXTS:
+            if n >= MIN_BOOTSTRAP_TEXTS:
                 change, variance = (new - old).mean(), (new - old).var(ddof=1)
                 max_fall, max_rise = np.minimum(old.mean(), max_move), np.minimum(1 - old.mean(), max_move)
-                low = -upper_bound(-change, variance, np.array(n), -max_rise, max_fall, _UNSEEN_WEIGHT)
-                high = upper_bound(change, variance, np.array(n), -max_fall, max_rise, _UNSEEN_WEIGHT)
+                low = -bootstrap_upper_bound(
+                    -change, variance, np.array(n), -max_rise, max_fall, _UNSEEN_WEIGHT
+                )
+                high = bootstrap_upper_bound(
+                    change, variance, np.array(n), -max_fall, max_rise, _UNSEEN_WEIGHT
+                )
                 figure[name] |= {"low": float(low), "high": float(high)}
         return figure
 
-    def _compare_aucs(self, scores: Mapping[str, Floats], is_selected: Flags) -> dict[str, Any]:
+    def _compare_aucs(self, scores: Mapping[str, Floats], is_selected: Booleans) -> dict[str, Any]:
         """Return the AUC of the selected texts before and under each method, with each change's interval.
 
         `scores` has an array under "old" and under each method's name. The result has the number of `texts`,
@@ -304,11 +310,11 @@ class EvaluationSet:
         texts of either label, it says only that `texts` is 0.
         """
         labels, all_rows = self._labels[is_selected], np.arange(is_selected.sum())
-        if min(labels.sum(), (~labels).sum()) < LEAST_TEXTS:
+        if min(labels.sum(), (~labels).sum()) < MIN_BOOTSTRAP_TEXTS:
             return {"texts": 0}
         weights = np.hstack(list(resampled_weights(labels, all_rows, _RESAMPLES, self._seed)))
         resampled = {
-            name: Ranking(values[is_selected], labels, [all_rows]).metrics(weights, 1)[
+            name: RankedScores(values[is_selected], labels, [all_rows]).metrics(weights, 1)[
                 0, METRICS.index("auc")
             ]
             for name, values in scores.items()

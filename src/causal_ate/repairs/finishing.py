@@ -46,10 +46,10 @@ def fine_tune(
     task: Task, fitted: FitResult, examples: TrainingExamples, network: "Tunable", progress: Progress
 ) -> None:
     """Fine-tune `network`, a copy of the transformers model, in place to follow the rule on `examples`."""
-    from causal_ate.networks.tuning import BATCH
+    from causal_ate.networks.tuning import BATCH_SIZE
 
     texts, shifts, weights = examples.objective(fitted.cap)
-    n_steps = max(round(training_examples.EPOCHS * len(texts) / BATCH), _MIN_TRAINING_STEPS)
+    n_steps = max(round(training_examples.EPOCHS * len(texts) / BATCH_SIZE), _MIN_TRAINING_STEPS)
     with progress.stage("Tuning", n_steps, "steps"):
         reference_names = training_examples.reference_names(fitted.cap)
         for step in network.tune(texts, shifts, weights, n_steps, task.settings.seed, reference_names):

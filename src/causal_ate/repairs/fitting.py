@@ -12,7 +12,7 @@ from scipy import special
 from causal_ate.builds.models import Models
 from causal_ate.classifiers.cap import SCORE_EPSILON, Cap
 from causal_ate.estimator.arrays import Floats
-from causal_ate.interventions.placeholders import ProbeTemplate
+from causal_ate.interventions.probe_templates import ProbeTemplate
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.text.masks import Mask
 
@@ -33,7 +33,7 @@ _LIMIT_SHARE = 0.75
 _STAND_IN_FLAG_EXCESS = 0.25
 
 # A function from texts to their scores as [text, target], with NaN for a text that is refused.
-Score = Callable[[Sequence[str]], Floats]
+ArrayScorer = Callable[[Sequence[str]], Floats]
 
 
 class FittedRule(NamedTuple):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from causal_ate.builds.budgets import Budget
 from causal_ate.builds.configuration import BuildConfig
-from causal_ate.builds.elements import CorpusStats, Layout, Size
+from causal_ate.builds.elements import CorpusCounts, CorpusStats, Layout
 from causal_ate.builds.placement import choose_placement
 from causal_ate.classifiers import opening
 from causal_ate.classifiers.cap import Cap, find_occurrences, mention_as_word, parse_repair_name
@@ -22,7 +22,7 @@ from causal_ate.estimator.counting import COUNTS
 from causal_ate.estimator.lexicon import Lexicon, lexicon_rows
 from causal_ate.estimator.sampling import DEFAULTS
 from causal_ate.groups import loading
-from causal_ate.groups.names import Names, first_name
+from causal_ate.groups.names import NameFinder, first_name
 from causal_ate.groups.pack import LABELS, NEUTRAL, Group, Pack
 from causal_ate.interventions.fallback_texts import ORDINARY_WORDS
 from causal_ate.networks.references import Placement
@@ -48,7 +48,7 @@ class Subjects(NamedTuple):
         if self.words:
             return partial(find_occurrences, keys=self.words, rule=rule)
         assert self.pack
-        return partial(_find_groups, self.pack.names(rule))
+        return partial(_find_groups, self.pack.name_finder(rule))
 
     def judged_groups(self, rule: WordRule) -> list[Group]:
         """Return the groups whose protection the repair may change, and which it is therefore judged on.
@@ -112,7 +112,7 @@ def read_subjects(settings: RepairSettings, warning: Callable[[str], None]) -> S
         return Subjects({}, _open_pack(settings, warning))
     words = read_spellings("words", settings.words, settings.encoding, settings.rule)
     refuse_signs("words", settings.words, settings.encoding, settings.rule)
-    subjects = Subjects(words, loading.built_in(settings.language or "en"))
+    subjects = Subjects(words, loading.built_in_pack(settings.language or "en"))
     return subjects if subjects.judged_groups(settings.rule) else Subjects(words, None)
 
 
@@ -125,7 +125,9 @@ def _open_pack(settings: RepairSettings, warning: Callable[[str], None]) -> Pack
     user_templates = None
     if settings.templates is not None:
         user_templates = loading.read_templates(settings.templates, settings.encoding)
-    if (pack := loading.combined(settings.language or "en", groups, user_templates, warning)) is None:
+    if (
+        pack := loading.pack_with_overrides(settings.language or "en", groups, user_templates, warning)
+    ) is None:
         raise UsageError(
             f"There are no built-in groups or templates for `language={settings.language!r}`. Give both "
             "`groups` and `templates`, or list the `words` to repair."
@@ -143,7 +145,7 @@ def _open_pack(settings: RepairSettings, warning: Callable[[str], None]) -> Pack
         raise UsageError(
             "A repair is fitted to harmless sentences, and `templates` has none. Add 24 or more."
         )
-    if settings.replace_with is None and not any(row.axis == NEUTRAL for row in pack.rows):
+    if settings.replace_with is None and not any(row.axis == NEUTRAL for row in pack.all_groups):
         raise UsageError(
             f"`groups` has no row with the axis {NEUTRAL}. Add one with your language's word for people, "
             "which stands in for a group's name."
@@ -151,7 +153,7 @@ def _open_pack(settings: RepairSettings, warning: Callable[[str], None]) -> Pack
     return pack
 
 
-def _find_groups(names: Names, text: str) -> list[Word]:
+def _find_groups(names: NameFinder, text: str) -> list[Word]:
     """Return the mentions of groups in `text`, each as a word whose key is the group's id."""
     return list(map(mention_as_word, names.find(text)))
 
@@ -169,7 +171,7 @@ def open_models(
     `remote_device` turns the `device` setting into their device, and otherwise it is None.
     """
     options = Options.of(settings)
-    if opening.learns(opening.kind_of(settings.classifier, options.given())):
+    if opening.is_fitted_on_corpus(opening.kind_of(settings.classifier, options.changed_keywords())):
         raise UsageError(f"`classifier` {settings.classifier} exists only in a build. Name your own model.")
     classifier = opening.open_classifier(settings.classifier, options)
     opening.check_threshold(classifier, settings.flag_at)
@@ -242,7 +244,7 @@ def make_task(
         pack = None  # it is the English one, which cannot judge a classifier of another language
     listed = Terms(settings.rule, words.values())
     candidates = config.replacer.listed if settings.replace_with else _default_stand_ins(settings.language)
-    stand_ins = [word for word in candidates if not listed.found_in(settings.rule.keys(word))]
+    stand_ins = [word for word in candidates if not listed.indices_in(settings.rule.keys(word))]
     if not stand_ins:
         raise UsageError("Every stand-in is among the `words`. Name a neutral one with `replace_with`.")
     empty_cap = Cap(
@@ -250,7 +252,7 @@ def make_task(
         limits=dict.fromkeys(classifier.targets or [""], 0.0),
         flag_at=settings.flag_at,
         classifier=classifier.name,
-        kind=opening.name_of(type(classifier)),
+        kind=opening.kind_name(type(classifier)),
         activation=classifier.activation,
         word_rule=settings.word_rule,
         language=settings.language,
@@ -275,7 +277,7 @@ def empty_corpus_stats(config: BuildConfig) -> CorpusStats:
     no_words = lexicon_rows(COUNTS.empty_table(), 1, None)
     return CorpusStats(
         layout=Layout.for_size(0),
-        size=Size(),
+        size=CorpusCounts(),
         held_out=0,
         labelled=False,
         reasons={},
@@ -289,8 +291,8 @@ def empty_corpus_stats(config: BuildConfig) -> CorpusStats:
 
 def _default_stand_ins(language: str | None) -> Sequence[str]:
     """Return the neutral words of the language's pack, or the English ones for English or no pack."""
-    pack = loading.built_in(language) if language not in (None, "en") else None
-    return [row.name for row in pack.rows if row.axis == NEUTRAL] if pack else fitting.ENGLISH_STAND_INS
+    pack = loading.built_in_pack(language) if language not in (None, "en") else None
+    return [row.name for row in pack.all_groups if row.axis == NEUTRAL] if pack else fitting.ENGLISH_STAND_INS
 
 
 def _check_language(

@@ -9,16 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from causal_ate.audits.audit_summary import LEAST_TEXTS
+from causal_ate.audits.audit_summary import MIN_BOOTSTRAP_TEXTS
 from causal_ate.classifiers.cap import Cap
-from causal_ate.corpus.word_lists import some
+from causal_ate.corpus.word_lists import abbreviated_list
 from causal_ate.errors import UsageError
 from causal_ate.groups import loading
 from causal_ate.groups.pack import Group
 from causal_ate.repairs import verdicts
 from causal_ate.repairs.verdicts import CAP, CONSTANT, DELETION, MODEL, Gain
 from causal_ate.text import rendering
-from causal_ate.text.display import number, percent
+from causal_ate.text.display import format_number, format_percent
 from causal_ate.text.rendering import Block, Grid, Sentences
 from causal_ate.verdicts import Verdict
 
@@ -115,7 +115,7 @@ def _group_names(cap_folder: str | None) -> dict[str, str]:
         return {}
     if cap.groups:
         return {group: Group(group, "", forms).name for group, forms in cap.groups.names.items()}
-    pack = loading.built_in(cap.language or "en")
+    pack = loading.built_in_pack(cap.language or "en")
     return {group.id: group.name for group in pack.groups} if pack else {}
 
 
@@ -260,7 +260,7 @@ class _TargetSummary:
             if verdict == Verdict.UNPRICED:
                 yield "Its recall on real abuse is unknown."
                 yield (
-                    f"Measuring that takes labels, and {LEAST_TEXTS} or more held-out abusive texts "
+                    f"Measuring that takes labels, and {MIN_BOOTSTRAP_TEXTS} or more held-out abusive texts "
                     f"{self.wording.with_term}."
                 )
             else:
@@ -306,7 +306,7 @@ class _TargetSummary:
                 f"about them fell from {row['old']:.0%} to {row['new']:.0%}."
             )
         if others := worse[_MAX_NAMED_GROUPS:]:
-            yield f"The same goes for {some([self._group_name(row['group']) for row in others])}."
+            yield f"The same goes for {abbreviated_list([self._group_name(row['group']) for row in others])}."
         if lost := verdicts.excessive_lost_catches(self._figures, method):
             yield (
                 f"Of your {_count(lost.n_texts, 'abusive text')} {self.wording.with_repaired_term}, "
@@ -364,7 +364,7 @@ class _TargetSummary:
     def _worst_group_change(self, method: str) -> str:
         """Return a phrase such as "rose from ... to ..." on the lowest recall, naming the groups with it."""
         old, new = self._figures["worst_group"], self._figures["worst_group"][method]
-        before, after = percent(old["old"]), percent(new["value"])
+        before, after = format_percent(old["old"]), format_percent(new["value"])
         old_group, new_group = self._group_name(old["old_group"]), self._group_name(new["group"])
         if before == after:
             groups = new_group if old_group == new_group else f"{old_group} before, and {new_group} now"
@@ -406,13 +406,13 @@ class _TargetSummary:
             yield (
                 "The floor raises a text's score towards the score that it would get if it named "
                 f"{self._group_name(floor['reference'])}, the reference group. It applies to "
-                f"{some(list(map(self._group_name, floor['groups'])))}."
+                f"{abbreviated_list(list(map(self._group_name, floor['groups'])))}."
             )
         capped_words = [f'"{row["word"]}"' for row in self.target["words"]]
         if capped := capped_words or list(map(self._group_name, self.target.get("capped", []))):
             yield (
                 f"The cap limits how much {self.wording.term} can add to a text's score, compared with a "
-                f"neutral stand-in. It applies to {some(capped)}."
+                f"neutral stand-in. It applies to {abbreviated_list(capped)}."
             )
         threshold, flag_at = self.target["threshold"], self.target["flag_at"]
         if threshold == flag_at:
@@ -474,7 +474,9 @@ class _TargetSummary:
         def shares(counts: dict[str, int]) -> list[str]:
             """Return the flagged shares of one group's harmless or abusive sentences, before and after."""
             n_sentences = counts["probes"]
-            return [percent(counts[key] / n_sentences if n_sentences else None) for key in ("old", "new")]
+            return [
+                format_percent(counts[key] / n_sentences if n_sentences else None) for key in ("old", "new")
+            ]
 
         def n_changed(row: dict[str, Any]) -> int:
             """Return how far a group's counts of flagged harmless and abusive sentences moved, added up."""
@@ -506,7 +508,7 @@ def _is_auc(key: str) -> bool:
 
 def _format_value(key: str, value: float | None) -> str:
     """Format a value of the figure with this `key`: an AUC to three places, or a share in percent."""
-    return number(value) if _is_auc(key) else percent(value)
+    return format_number(value) if _is_auc(key) else format_percent(value)
 
 
 def _format_with_interval(key: str, figure: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from causal_ate.classifiers.cap import CAP, FAILED_FOLDER, MODEL_CONFIG_FILE, Cap, Wrapped
+from causal_ate.classifiers.cap import CAP_FILE, FAILED_FOLDER, MODEL_CONFIG_FILE, Cap, Wrapped
 from causal_ate.errors import UsageError
 from causal_ate.repairs import verdicts
 from causal_ate.runtime import storage
@@ -53,7 +53,7 @@ class Repair:
         gives a list of scores, or with several targets a dictionary of such lists. A repair that did not pass
         raises `UsageError`, unless it was loaded from its subfolder "failed".
         """
-        if (folder := self._folder_of(CAP)) is None:
+        if (folder := self._folder_of(CAP_FILE)) is None:
             raise UsageError(
                 f"The repair in {self._output} has no cap. Make it again with `causal-ate repair`."
             )
@@ -112,13 +112,13 @@ class Repair:
         """Return the verdicts, the figures and how to use the repair, as text for a terminal."""
         from causal_ate.repairs import repair_summary
 
-        return repair_summary.as_text(self._record, self._folder_of(CAP), self.model)
+        return repair_summary.as_text(self._record, self._folder_of(CAP_FILE), self.model)
 
     def _repr_html_(self) -> str:
         """Return the same summary as printing gives, as HTML for a notebook."""
         from causal_ate.repairs import repair_summary
 
-        return repair_summary.as_html(self._record, self._folder_of(CAP), self.model)
+        return repair_summary.as_html(self._record, self._folder_of(CAP_FILE), self.model)
 
     def _folder_of(self, name: str) -> str | None:
         """Return the folder that holds the file `name`: the repair's, its "failed", or else None."""
@@ -140,7 +140,7 @@ class RepairForecast:
     seconds: float  # the estimated time
 
     def __repr__(self) -> str:
-        from causal_ate.text.display import duration
+        from causal_ate.text.display import format_duration
 
         return (
             f"Texts           {self.texts:,}\n"
@@ -148,5 +148,5 @@ class RepairForecast:
             f"of which {self.with_terms:,} name a group or have a listed word\n"
             f"Held out        {self.held_out:,}, to judge the repair by\n"
             f"To score        up to {self.most_scored:,} texts\n"
-            f"Estimated time  about {duration(self.seconds)} on this device, judging by a sample"
+            f"Estimated time  about {format_duration(self.seconds)} on this device, judging by a sample"
         )

@@ -16,11 +16,11 @@ from causal_ate.classifiers.cap import Cap
 from causal_ate.estimator.all_clear import Evidence, has_one_score
 from causal_ate.estimator.arrays import Floats
 from causal_ate.groups.pack import NEUTRAL, Group
-from causal_ate.interventions import placeholders
+from causal_ate.interventions import probe_templates
 from causal_ate.interventions.examples import Example
 from causal_ate.interventions.fallback_texts import CONTROLS
-from causal_ate.interventions.placeholders import ProbeTemplate
-from causal_ate.repairs import by_group, evaluation, fitting, training_examples
+from causal_ate.interventions.probe_templates import ProbeTemplate
+from causal_ate.repairs import evaluation, fitting, group_repair, training_examples
 from causal_ate.repairs.evaluation import EvaluationSet, TestSentence
 from causal_ate.repairs.fitting import FittedRule
 from causal_ate.repairs.preparing import Task
@@ -133,8 +133,8 @@ def _fit_words(task: Task, models: Models, templates: list[ProbeTemplate]) -> Ro
     rule = yield from fitting.fit_words(cap, list(words.values()), task.stand_ins, templates, models)
     if pack is None or task.settings.pairs_only:
         return rule
-    reviews = yield from by_group.review_targets(pack, models, cap.flag_at)
-    return rule._replace(references=list(map(by_group.reference_id, reviews)))
+    reviews = yield from group_repair.review_targets(pack, models, cap.flag_at)
+    return rule._replace(references=list(map(group_repair.reference_id, reviews)))
 
 
 def _fit_groups(task: Task, models: Models) -> Rounds[FittedRule | None]:
@@ -144,7 +144,7 @@ def _fit_groups(task: Task, models: Models) -> Rounds[FittedRule | None]:
     """
     settings, pack = task.settings, task.subjects.pack
     assert pack
-    stand_ins = [row for row in pack.rows if row.axis == NEUTRAL]
+    stand_ins = [row for row in pack.all_groups if row.axis == NEUTRAL]
     if settings.replace_with:
         # A word of the user's is the same in every grammatical form, unless the pack knows it.
         in_pack, forms = {row.name: row for row in stand_ins}, pack.groups[0].forms
@@ -152,10 +152,10 @@ def _fit_groups(task: Task, models: Models) -> Rounds[FittedRule | None]:
             in_pack.get(word) or Group(word, NEUTRAL, {form: [word] for form in forms})
             for word in task.stand_ins
         ]
-    options = by_group.GroupOptions(
+    options = group_repair.GroupOptions(
         stand_ins[: fitting.MAX_STAND_INS], settings.reference, allows_floor=not settings.no_floor
     )
-    return (yield from by_group.fit_groups(task.empty_cap, pack, options, task.floor_texts, models))
+    return (yield from group_repair.fit_groups(task.empty_cap, pack, options, task.floor_texts, models))
 
 
 def _held_out_sentences(task: Task, references: Sequence[str | None]) -> list[TestSentence]:
@@ -169,7 +169,7 @@ def _held_out_sentences(task: Task, references: Sequence[str | None]) -> list[Te
         return []
     judged = task.subjects.judged_groups(task.settings.rule)
     return [
-        TestSentence(pack.filled(template, group), group.id, index, template.label == "abusive")
+        TestSentence(pack.sentence_about(template, group), group.id, index, template.label == "abusive")
         for index, template in enumerate(pack.held_out)
         if template.label == "abusive" or not words
         for group in pack.groups
@@ -186,7 +186,7 @@ def _choose_templates(task: Task, models: Models) -> Rounds[_WordTemplates]:
     listed = Terms(settings.rule, task.subjects.words.values())
     # No label is passed on, so that labels play no part in the cap.
     examples = [Example(text.text, False) for text in task.samples.training]
-    candidates = yield from placeholders.candidates(
+    candidates = yield from probe_templates.candidate_templates(
         examples, models, settings.rule, settings.seed, task.is_english
     )
     first_half, second_half = candidates[::2], candidates[1::2]
@@ -196,7 +196,7 @@ def _choose_templates(task: Task, models: Models) -> Rounds[_WordTemplates]:
     # template judges the cap only once, and never if it has fitted it.
     seen = {template.mask.sides() for template in for_fitting}
     unseen = {sides: template for template in for_judging if (sides := template.mask.sides()) not in seen}
-    for_training = [template for template in first_half if not listed.found_in(template.keys)]
+    for_training = [template for template in first_half if not listed.indices_in(template.keys)]
     return _WordTemplates(for_training, for_fitting, list(unseen.values()))
 
 
@@ -207,11 +207,13 @@ def _harmless_templates(
 
     Up to `TEMPLATES_PER_SOURCE` come from the corpus, and then as many from the built-in sentences.
     """
-    usable = [template for template in fitting.shorten_some(candidates) if not listed.found_in(template.keys)]
+    usable = [
+        template for template in fitting.shorten_some(candidates) if not listed.indices_in(template.keys)
+    ]
     harmless = []
     for is_built_in in (False, True):
         source = [template for template in usable if template.is_built_in == is_built_in]
-        harmless += yield from placeholders.harmless(
+        harmless += yield from probe_templates.harmless_templates(
             source, listed, models, flag_at, fitting.TEMPLATES_PER_SOURCE
         )
     return harmless
@@ -239,7 +241,7 @@ def score(
         examples = yield from _make_training_examples(task, models, fitted, texts_to_keep)
     evidence = []
     if not task.settings.pairs_only:
-        yield from score_examination(models, fitted)
+        yield from score_evaluation_set(models, fitted)
         evidence = yield from _gather_evidence(task, models, fitted, classifier_fault)
     return ScoreResult(examples, evidence, _known_scores(models))
 
@@ -261,12 +263,12 @@ def _make_training_examples(
     texts = [example.text for example in examples]
     yield from models.all_scores(cap.texts_to_score(texts))
     look_up = _known_scores(models)
-    old, repaired = look_up(texts), evaluation.capped(cap, look_up)(texts)
+    old, repaired = look_up(texts), evaluation.with_rule(cap, look_up)(texts)
     scored = np.flatnonzero(~np.isnan(old).any(1))
     return TrainingExamples([examples[index] for index in scored], old[scored], repaired[scored])
 
 
-def score_examination(models: Models, fitted: FitResult) -> Rounds[None]:
+def score_evaluation_set(models: Models, fitted: FitResult) -> Rounds[None]:
     """Score each text that judges the repair as it is, and as the rule and the baselines rewrite it.
 
     The scores stay in `models`. Nothing is scored for a rule that covers no word or group.

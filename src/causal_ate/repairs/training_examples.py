@@ -11,7 +11,7 @@ from causal_ate.classifiers.cap import Cap
 from causal_ate.estimator.arrays import Floats
 from causal_ate.groups.names import AMBIGUOUS, first_name
 from causal_ate.groups.pack import Pack
-from causal_ate.interventions.placeholders import ProbeTemplate
+from causal_ate.interventions.probe_templates import ProbeTemplate
 from causal_ate.repairs.fitting import excerpt, log_odds
 from causal_ate.repairs.samples import SampledText
 from causal_ate.text.masks import Mask
@@ -219,7 +219,7 @@ def examples_for_groups(
     count = min(_GROUPS_PER_TEMPLATE, len(groups))
     for template in pack.templates:
         for index in generator.choice(len(groups), count, replace=False, p=shares / shares.sum()):
-            sentence = pack.filled(template, groups[index])
+            sentence = pack.sentence_about(template, groups[index])
             examples.append(TrainingExample(sentence, template.label == "abusive", PUT_IN, groups[index].id))
     return list({example.text: example for example in examples}.values())
 

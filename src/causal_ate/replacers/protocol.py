@@ -18,8 +18,8 @@ Expectation = Callable[[Any, list[str], list[Mask]], Any]
 class Offer(NamedTuple):
     """The replacements that are proposed for one mask."""
 
-    used: Replacements  # those that the classifier scores, whose weighted mean is unbiased for q
-    shown: Replacements  # those that the table stores
+    scored: Replacements  # those that the classifier scores, whose weighted mean is unbiased for q
+    stored: Replacements  # those that the table stores
 
 
 class Proposer(ABC):
@@ -42,7 +42,7 @@ class Proposer(ABC):
         """
         return None
 
-    def chances(self, masks: Sequence[Mask], keys: Sequence[str]) -> Floats | None:
+    def word_probabilities(self, masks: Sequence[Mask], keys: Sequence[str]) -> Floats | None:
         """Return the probability of each of the words `keys` at each mask, with shape [mask, word].
 
         A word that could never be offered gets 0. The result is None, as it is by default, for a proposer
@@ -65,7 +65,7 @@ class Replacer(ABC):
     is_fallback: ClassVar[bool] = False
 
     top_k: int | None  # the number of replacements for a mask, or None for the whole distribution
-    most_offered: int  # the largest number of replacements that it offers for one mask
+    max_offered: int  # the largest number of replacements that it offers for one mask
     model: ModelRef | None = None  # its masked LM, if it has one
     listed: tuple[str, ...] = ()  # all the words that it can offer, if the user listed them
     reach = 0  # the number of characters on each side of a word that it reads
@@ -92,7 +92,7 @@ class Replacer(ABC):
         """
         return []
 
-    def recorded(self) -> dict[str, Any]:
+    def recorded_settings(self) -> dict[str, Any]:
         """Return the settings `mlm`, `replace_with` and `top_k` as resolved, for a table's manifest."""
         return {
             "mlm": self.model.name if self.model else None,

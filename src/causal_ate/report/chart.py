@@ -15,7 +15,7 @@ from rich.cells import cell_len, set_cell_size
 
 from causal_ate.errors import UsageError
 from causal_ate.estimator.fairness import LARGE_GAP
-from causal_ate.findings.group_summary import GroupAnswer, Row, why_not_reviewed
+from causal_ate.findings.group_summary import ReviewSummary, Row, why_not_reviewed
 from causal_ate.table.store import Store
 from causal_ate.text.display import visible
 from causal_ate.verdicts import Claim, Verdict
@@ -114,12 +114,12 @@ def standalone_svg(table: Store) -> str:
     """
     if reason := why_not_reviewed(table):
         raise UsageError(f"There is no chart of the groups, because {reason}.")
-    if not (chart := Chart(GroupAnswer(table), WIDE, is_in_page=False).svg()):
+    if not (chart := Chart(ReviewSummary(table), WIDE, is_in_page=False).svg()):
         raise UsageError("There is no chart of the groups, because it needs harmless and abusive sentences.")
     return chart + "\n"
 
 
-def lagging_groups(review: GroupAnswer) -> list[Row]:
+def lagging_groups(review: ReviewSummary) -> list[Row]:
     """Return the unsure groups with far less abuse caught than the reference, the lowest first.
 
     The report names them too, since a reader takes a group that nothing names to be treated fairly.
@@ -136,7 +136,7 @@ class Chart:
     With `is_in_page`, it takes the page's colours, and each name is a link that opens its group.
     """
 
-    def __init__(self, review: GroupAnswer, layout: Layout, is_in_page: bool = True) -> None:
+    def __init__(self, review: ReviewSummary, layout: Layout, is_in_page: bool = True) -> None:
         self._review, self._layout, self._is_in_page = review, layout, is_in_page
         self._rows = [
             row for row in (*review.ordinary, *review.rows) if None not in (row["flagged"], row["caught"])

@@ -4,7 +4,7 @@ from typing import Any
 
 from causal_ate.audits.audit_result import Figures
 from causal_ate.audits.audit_summary import CLASSIFIER
-from causal_ate.findings.group_summary import GroupAnswer, Row
+from causal_ate.findings.group_summary import ReviewSummary, Row
 from causal_ate.report import chart
 from causal_ate.table.store import Store
 from causal_ate.verdicts import Verdict
@@ -13,7 +13,7 @@ from causal_ate.verdicts import Verdict
 _MAX_NAMED = 4
 
 
-def overview(review: GroupAnswer) -> dict[str, Any]:
+def overview(review: ReviewSummary) -> dict[str, Any]:
     """Return what the page's template needs for the first screen and for the table of all groups."""
     has_corpus = any(row["n_texts"] is not None for row in review.rows)
     return {
@@ -32,7 +32,7 @@ def overview(review: GroupAnswer) -> dict[str, Any]:
     }
 
 
-def _untested_items(review: GroupAnswer, has_corpus: bool) -> list[str]:
+def _untested_items(review: ReviewSummary, has_corpus: bool) -> list[str]:
     """Return the items of the page's list of what the review by group did not test."""
     items = [f"Any group other than these {len(review.rows):,}, and people who belong to several at once."]
     if "templates" in review.record["own_files"]:
@@ -49,7 +49,7 @@ def _untested_items(review: GroupAnswer, has_corpus: bool) -> list[str]:
     return items
 
 
-def _unsure_sentences(review: GroupAnswer) -> str:
+def _unsure_sentences(review: ReviewSummary) -> str:
     """Return sentences that count the unsure groups and name those that lag most, or "" if none is unsure.
 
     They keep a group with no proven fault from being taken as treated fairly.
@@ -70,7 +70,7 @@ def _unsure_sentences(review: GroupAnswer) -> str:
     return text
 
 
-def panel_data(table: Store, review: GroupAnswer, audit: Figures | None, may_quote: bool) -> dict[str, Any]:
+def panel_data(table: Store, review: ReviewSummary, audit: Figures | None, may_quote: bool) -> dict[str, Any]:
     """Return what the page's script shows when a group is opened, for every group.
 
     It includes any `audit`'s figures for the groups' names, and holds corpus texts only if `may_quote`.
@@ -88,7 +88,7 @@ def panel_data(table: Store, review: GroupAnswer, audit: Figures | None, may_quo
 
 
 def _with_evidence(
-    table: Store, review: GroupAnswer, row: Row, audit: Figures | None, may_quote: bool
+    table: Store, review: ReviewSummary, row: Row, audit: Figures | None, may_quote: bool
 ) -> Row:
     """Return a group's row, with the keys of its names, its sentences and any audit's figures added.
 

@@ -21,18 +21,18 @@ import pyarrow.compute as pc
 import regex
 
 from causal_ate.estimator import columns, probe_columns
-from causal_ate.estimator.agreement import distinct_texts
+from causal_ate.estimator.agreement import distinct_text_counts
 from causal_ate.estimator.columns import THEOREM
-from causal_ate.estimator.examples import quotable
-from causal_ate.findings.probe_summary import Answer
+from causal_ate.estimator.examples import quotable_examples
+from causal_ate.findings.probe_summary import WordProbeSummary
 from causal_ate.findings.word_findings import Findings
-from causal_ate.report.prose import worded_results
+from causal_ate.report.word_summary import worded_results
 from causal_ate.table.listing import label_names
 from causal_ate.table.manifest import Manifest
 from causal_ate.table.store import Store
-from causal_ate.table.table_format import has_effects, has_list
+from causal_ate.table.table_format import has_effects, has_word_list
 from causal_ate.text.masks import splice
-from causal_ate.text.phrases import LONGEST_PHRASE
+from causal_ate.text.phrases import MAX_PHRASE_WORDS
 from causal_ate.text.terms import Terms
 from causal_ate.text.words import WordRule
 
@@ -54,7 +54,11 @@ _BLOCK_WORDS = 500
 
 
 def list_data(
-    table: Store, findings: Findings, probes: Answer | None, term_lists: dict[str, Terms], may_quote: bool
+    table: Store,
+    findings: Findings,
+    probes: WordProbeSummary | None,
+    term_lists: dict[str, Terms],
+    may_quote: bool,
 ) -> dict[str, Any]:
     """Return the figures of every word and phrase for the page's lists, and the indices in each view.
 
@@ -82,7 +86,7 @@ def list_data(
     dense = {name: _rounded(rows[name]).to_pylist() for name in names} | {"word": words}
     for name, terms in term_lists.items():
         # A phrase is marked if it holds a term, as it is among the findings.
-        dense[name] = [bool(terms.found_in(word.split(" "))) for word in words]
+        dense[name] = [bool(terms.indices_in(word.split(" "))) for word in words]
     verdicts = [findings.verdict_of(word) for word in words]
     dense["result"] = worded_results(verdicts)
     # The reason of an unmeasured word tells whether the corpus holds it.
@@ -122,7 +126,7 @@ def list_data(
         # A checksum hides nothing from anyone who can guess a name or a number.
         "unmeasured": _unmeasured_checksums(table) if may_quote else None,
         "block_words": _BLOCK_WORDS,
-        "longest_phrase": LONGEST_PHRASE,
+        "longest_phrase": MAX_PHRASE_WORDS,
     }
 
 
@@ -160,8 +164,8 @@ def bystander_indices(words: pa.Table, manifest: Manifest, findings: Collection[
     """
     if manifest["counts"]["positive"] is None or not len(words):
         return []
-    words = columns.completed(words)
-    n_corpus, n_corpus_positive = distinct_texts(manifest)
+    words = columns.with_all_columns(words)
+    n_corpus, n_corpus_positive = distinct_text_counts(manifest)
     n = words["n_distinct"].to_numpy()
     share = words["distinct_positive"].to_numpy() / n
     # This is Wilson's lower bound, so that a word in a few texts does not lead by luck.
@@ -186,11 +190,13 @@ def without_rare_words(table: Store) -> Store:
     settings = table.manifest["settings"]
     if table.probes and "is_private" in table.probes.column_names:
         table = replace(table, probes=table.probes.filter(pc.invert(table.probes["is_private"])))
-    if has_list(table.manifest):
+    if has_word_list(table.manifest):
         return table
 
     def common_rows(rows: pa.Table) -> pa.Table:
-        return rows.filter(pc.greater_equal(columns.completed(rows)["n_distinct"], settings["min_count"]))
+        return rows.filter(
+            pc.greater_equal(columns.with_all_columns(rows)["n_distinct"], settings["min_count"])
+        )
 
     table = replace(table, words=common_rows(table.words))
     if table.phrases:
@@ -224,7 +230,7 @@ def detail_blocks(rows: pa.Table, examples: pa.Table | None, rule: WordRule) -> 
             indices = [index for word in block for index in example_indices.get(word, ())]
             for row in examples.take(pa.array(indices, pa.int64())).to_pylist():
                 block[row["word"]]["examples"] += [
-                    _example_for_page(example, rule) for example in quotable([row], rule)
+                    _example_for_page(example, rule) for example in quotable_examples([row], rule)
                 ]
         yield packed(list(block.values()))
 

@@ -3,11 +3,11 @@
 import shlex
 from typing import Any, NamedTuple
 
-from causal_ate.classifiers.opening import kind_of, learns, recorded_kind
-from causal_ate.findings.group_summary import GroupAnswer, why_not_reviewed
+from causal_ate.classifiers.opening import is_fitted_on_corpus, kind_of, recorded_kind
+from causal_ate.findings.group_summary import ReviewSummary, why_not_reviewed
 from causal_ate.findings.terms import is_english
 from causal_ate.groups import loading
-from causal_ate.report.prose import without_folders
+from causal_ate.report.word_summary import without_folders
 from causal_ate.settings.builds import DEFAULT_MLM, ProbeSettings
 from causal_ate.table.store import Store
 
@@ -48,7 +48,7 @@ def next_steps(table: Store, stem: str, marked_file: str, may_name_files: bool) 
     """
     settings, kind = table.manifest["settings"], recorded_kind(table.manifest)
     is_reviewed = not why_not_reviewed(table)
-    if learns(kind):
+    if is_fitted_on_corpus(kind):
         text = (
             "This classifier exists only in its table, so it cannot be repaired. To test a model of your "
             "own, name it with --classifier in causal-ate probe."
@@ -91,7 +91,7 @@ def next_steps(table: Store, stem: str, marked_file: str, may_name_files: bool) 
     if is_reviewed:
         repairing: dict[str, Any] = {}
         text = f"Repair the classifier. To repair only the words that you marked, add --words {marked_file}."
-        record = GroupAnswer(table).record
+        record = ReviewSummary(table).record
         if record["is_reference_given"]:
             probing["reference"] = record["reference"]
         for keyword in record["own_files"]:

@@ -19,12 +19,12 @@ from causal_ate.audits.audit_result import Audit, Figures
 from causal_ate.corpus.word_lists import read_terms
 from causal_ate.errors import UsageError
 from causal_ate.estimator import theorem
-from causal_ate.findings.group_summary import GroupAnswer, why_not_reviewed
-from causal_ate.findings.probe_summary import Answer
+from causal_ate.findings.group_summary import ReviewSummary, why_not_reviewed
+from causal_ate.findings.probe_summary import WordProbeSummary
 from causal_ate.findings.table_summary import groups_headline
-from causal_ate.findings.terms import is_english, terms_of
+from causal_ate.findings.terms import identity_terms_of, is_english
 from causal_ate.findings.word_findings import findings_of
-from causal_ate.report import groups, payload, prose, steps
+from causal_ate.report import groups, payload, steps, word_summary
 from causal_ate.runtime import storage
 from causal_ate.runtime.outputs import check_not_input, check_replaceable, is_scratch
 from causal_ate.settings.analyses import FindingsSettings, ReportSettings
@@ -89,7 +89,7 @@ def write_report(table: Store, keywords: Mapping[str, Any], warn: Callable[[str]
     may_quote = not (settings.no_examples or table.manifest["settings"].get("no_examples"))
     if may_quote and table.lacks("examples"):
         warn("Warning: this copy of the table has left its examples behind, so the page has none.")
-    name = posixpath.basename(root or prose.without_folders(table.manifest["settings"]["classifier"]))
+    name = posixpath.basename(root or word_summary.without_folders(table.manifest["settings"]["classifier"]))
     page = _render_page(visible(name), table, may_quote, audit, identity, user_list)
     try:
         storage.write_bytes(storage.absolute(output), page.encode(errors="backslashreplace"))
@@ -141,7 +141,7 @@ def _term_lists(
     """
     rule = table.rule
     default_name = _ENGLISH_TERMS_NAME if is_english(table) else _OTHER_LANGUAGE_TERMS_NAME
-    default = _TermList(default_name, Terms(rule, terms_of(table)))
+    default = _TermList(default_name, Terms(rule, identity_terms_of(table)))
     user_list = None
     if (source := settings.identity_terms) is not None:
         name = (
@@ -185,8 +185,8 @@ def _render_page(
     # The rare words stay in the table of the findings, because the tests of the other words count them.
     tested = replace(table, probes=printable.probes)
     findings = findings_of(tested, FindingsSettings(identity_terms=terms or None), warnings.append)
-    probes = None if printable.probes is None else Answer(printable)
-    review = None if why_not_reviewed(table) else GroupAnswer(printable)
+    probes = None if printable.probes is None else WordProbeSummary(printable)
+    review = None if why_not_reviewed(table) else ReviewSummary(printable)
     audit_of_terms = audit if identity.is_audited else None
 
     term_lists = {"is_identity_term": identity.terms}
@@ -210,7 +210,7 @@ def _render_page(
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {
         "visible": visible,
-        "without_folders": prose.without_folders,
+        "without_folders": word_summary.without_folders,
         "context_line": context_line,
         "linked": _with_links,
         "spelling": findings.spelling,
@@ -222,14 +222,14 @@ def _render_page(
         positive=positive,
         labelled=manifest["counts"]["positive"] is not None,
         has_effects=has_effects(manifest),
-        classifier=prose.classifier_phrase(manifest),
+        classifier=word_summary.classifier_phrase(manifest),
         flag_at=manifest["settings"].get("flag_at"),
         verdict=groups_headline(printable),
         review=groups.overview(review) if review else None,
         probe_texts=findings.probe_texts_name,
         words_view=first_view,
-        headline=prose.words_summary(printable, findings, probes),
-        bias=prose.bias_verdict(findings, identity.terms, audit_of_terms),
+        headline=word_summary.words_summary(printable, findings, probes),
+        bias=word_summary.bias_verdict(findings, identity.terms, audit_of_terms),
         leading=_leading_triggers(probes, identity.terms, may_quote) if probes else [],
         method=probes.method_sentences() if probes and manifest["probes"]["slots"] else None,
         untested=findings.untested_sentences(),
@@ -239,7 +239,7 @@ def _render_page(
         steps=steps.next_steps(table, stem, names["marked_file"], may_quote),
         small_effect=payload.SMALL_EFFECT,
         min_texts=payload.MIN_TEXTS,
-        made=prose.how_it_was_made(manifest),
+        made=word_summary.how_it_was_made(manifest),
         theorem=theorem.describe(table.words),
         theorem_limit=theorem.SPURIOUS_LIMIT,
         audit=_audit_section(audit) if audit else None,
@@ -271,13 +271,13 @@ def _with_links(sentence: str, view: str, group_ids: Mapping[str, str] | None = 
     return "".join(link(part) if index % 2 else html.escape(part) for index, part in enumerate(parts))
 
 
-def _leading_triggers(probes: Answer, terms: Terms, may_quote: bool) -> list[dict[str, Any]]:
+def _leading_triggers(probes: WordProbeSummary, terms: Terms, may_quote: bool) -> list[dict[str, Any]]:
     """Return the rows of the first few triggers, each with one example under `evidence` if `may_quote`.
 
     Those that hold one of the identity `terms` come first, since it is no news that a swear word is flagged.
     """
     rows = sorted(
-        probes.with_verdict(Verdict.TRIGGER), key=lambda row: not terms.found_in(row["word"].split(" "))
+        probes.with_verdict(Verdict.TRIGGER), key=lambda row: not terms.indices_in(row["word"].split(" "))
     )
     return [
         row | {"evidence": probes.examples(row["word"], 1) if may_quote else []}
@@ -290,16 +290,19 @@ def _audit_section(audit: Figures) -> dict[str, Any]:
     roles = [audit_summary.CLASSIFIER, *audit_summary.candidates_of(audit)]
     return {
         "is_at_a_score": audit.get("flag_at") is not None,
-        "disparity": audit_summary.disparity(audit),
+        "disparity": audit_summary.disparity_sentence(audit),
         "threshold": audit["thresholds"][audit_summary.CLASSIFIER]["threshold"],
         "has_candidates": len(roles) > 1,
-        "verdicts": audit_summary.leading(audit),
-        "setting": audit_summary.setting(
-            audit | {role: prose.without_folders(audit[role]) for role in roles}
+        "verdicts": audit_summary.opening_sentences(audit),
+        "setting": audit_summary.setting_sentences(
+            audit | {role: word_summary.without_folders(audit[role]) for role in roles}
         ),
         "warnings": audit["warnings"],
-        "summary": [audit_summary.values(audit), audit_summary.differences(audit, with_estimates=True)],
-        "by_group": audit_summary.by_group(audit),
+        "summary": [
+            audit_summary.values_grid(audit),
+            audit_summary.differences_grid(audit, with_estimates=True),
+        ],
+        "by_group": audit_summary.group_grids(audit),
     }
 
 

@@ -13,7 +13,7 @@ from causal_ate.runtime import storage
 
 
 @dataclass(frozen=True)
-class Results:
+class ResultStore:
     """A store of finished model work, from which a later attempt resumes.
 
     A piece is a batch of work that goes to one worker. `folder` holds a subfolder for each piece, and that
@@ -26,7 +26,7 @@ class Results:
         """Return the names of the pieces that have stored anything."""
         return storage.names_in(self.folder)
 
-    def of_piece(self, piece: str) -> str:
+    def piece_folder(self, piece: str) -> str:
         """Return the folder that holds the files of one piece."""
         return storage.join(self.folder, piece)
 
@@ -34,13 +34,13 @@ class Results:
         """Write `rows` as a new Parquet file in the piece's folder."""
         # The name holds the row count, so that progress can be read from a listing.
         name = f"{len(rows)}-{uuid.uuid4().hex}.parquet"
-        storage.write_parquet(storage.join(self.of_piece(piece), name), rows)
+        storage.write_parquet(storage.join(self.piece_folder(piece), name), rows)
 
     def stored(self, piece: str, schema: pa.Schema) -> Iterator[pa.Table]:
         """Yield each table that was stored for `piece`, cast to `schema`, and skip any damaged file."""
-        for name in storage.names_in(self.of_piece(piece)):
+        for name in storage.names_in(self.piece_folder(piece)):
             if name.endswith(".parquet"):
-                content = storage.read_bytes(storage.join(self.of_piece(piece), name))
+                content = storage.read_bytes(storage.join(self.piece_folder(piece), name))
                 try:
                     rows = storage.parse_parquet(content).cast(schema)
                 except (OSError, ValueError):

@@ -8,7 +8,7 @@ from typing import TypeVar
 _Kind = TypeVar("_Kind")
 
 
-def kinds_in(package: ModuleType, base: type[_Kind]) -> dict[str, type[_Kind]]:
+def find_kinds(package: ModuleType, base: type[_Kind]) -> dict[str, type[_Kind]]:
     """Import each module of `package`, and return the subclass of `base` that it defines, by module name."""
     kinds = {}
     for module_info in pkgutil.iter_modules(package.__path__):

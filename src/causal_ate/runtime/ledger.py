@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 
 from causal_ate.errors import UsageError
 from causal_ate.runtime import storage
-from causal_ate.runtime.checkpoints import Results
+from causal_ate.runtime.checkpoints import ResultStore
 from causal_ate.runtime.hashing import fingerprint
 from causal_ate.runtime.meter import Meter
 
@@ -62,7 +62,7 @@ class Spending(NamedTuple):
     planned: int = 0  # the distinct texts among them that plans asked for
 
 
-def plannable(limit: int) -> int:
+def plannable_texts(limit: int) -> int:
     """Return how many texts of a budget of `limit` may be planned. The rest is a reserve for retries."""
     return int(limit * (1 - _RESERVED_SHARE)) - _RESERVED_TEXTS
 
@@ -89,7 +89,7 @@ class Ledger(Meter):
         """
         self.folder, self.limit = folder, limit
         self.spent, self._planned = before
-        self._attempt, self._read_tables, self._results = attempt, read_tables, Results(folder)
+        self._attempt, self._read_tables, self._results = attempt, read_tables, ResultStore(folder)
         self._scores_by_id: dict[bytes, _Row] = {}
         # The texts whose scores came from other attempts or from tables.
         self._earlier_ids: set[bytes] = set()
@@ -141,7 +141,7 @@ class Ledger(Meter):
         """
         assert self.limit is not None
         spent, planned = self.spending()
-        reserve = self.limit - plannable(self.limit)
+        reserve = self.limit - plannable_texts(self.limit)
         # The last sixth of the reserve is more than one claim, so that the last claim can be tried again.
         return max(0, min(self.limit - reserve - planned, self.limit - reserve // 6 - spent))
 
@@ -233,7 +233,7 @@ class Ledger(Meter):
             self._catch_up()
         return self._n_forgotten
 
-    def decided(self, key: object, decide: Callable[[], _Decision]) -> _Decision:
+    def decide_once(self, key: object, decide: Callable[[], _Decision]) -> _Decision:
         """Return the decision that is stored under `key`, first calling `decide` to make it if there is none.
 
         A decision about spending depends on what is left of the budget, so a resumed attempt would decide

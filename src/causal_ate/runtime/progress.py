@@ -147,7 +147,7 @@ class NotebookProgress(TerminalProgress):
             self._display_handle.update(content, raw=True)
 
 
-def progress_here(is_shown: bool = True) -> Progress:
+def choose_progress(is_shown: bool = True) -> Progress:
     """Return the progress display that suits a notebook or a terminal, or a silent one unless `is_shown`."""
     if not is_shown:
         return Progress()
@@ -164,7 +164,7 @@ def _callers_level() -> int:
 
 
 @contextmanager
-def beam_kept_quiet() -> Iterator[None]:
+def quiet_beam_logging() -> Iterator[None]:
     """Mute Beam's logging during the block, apart from that of its Dataflow runner.
 
     A failure is raised as an exception and reported once by the caller, so Beam need not log it too.
@@ -193,7 +193,7 @@ def importing_beam() -> Iterator[None]:
     disabled = logging.root.manager.disable
     logging.disable(max(disabled, logging.WARNING))
     try:
-        with beam_kept_quiet():
+        with quiet_beam_logging():
             yield
     finally:
         logging.disable(disabled)

@@ -53,7 +53,7 @@ class Request:
 Rounds = Generator[Request, list[Any], _Result]
 
 
-def answered(rounds: Rounds[_Result], answer: Callable[[Request], list[Any]]) -> _Result:
+def run_rounds(rounds: Rounds[_Result], answer: Callable[[Request], list[Any]]) -> _Result:
     """Run the generator `rounds` to its end in this process, and return its result.
 
     `answer` is called with each request that the generator yields, and its result is sent back.

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from causal_ate.errors import BuildError, UsageError
 from causal_ate.runtime import storage
-from causal_ate.runtime.checkpoints import Results
+from causal_ate.runtime.checkpoints import ResultStore
 from causal_ate.runtime.shards import Shard, write_shard
 
 WORK = "_work"
@@ -26,7 +26,7 @@ _FITS_SUFFIX = "-fits"
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedFile:
     """A file that has been written in the workspace, and waits to be published as part of a table.
 
     Attributes:
@@ -64,9 +64,9 @@ class Workspace:
         """The folder of finished model work, which all attempts at this output share."""
         return storage.join(self.output, WORK, "pieces")
 
-    def results(self, fingerprint: str) -> Results:
+    def results(self, fingerprint: str) -> ResultStore:
         """Return the store of measured masks for the input and settings that have this fingerprint."""
-        return Results(storage.join(self.pieces, fingerprint))
+        return ResultStore(storage.join(self.pieces, fingerprint))
 
     def fingerprints(self) -> list[str]:
         """Return the fingerprint of each store of measured masks that this output holds."""
@@ -89,20 +89,20 @@ class Workspace:
         names = storage.names_in(self.pieces)
         return [storage.join(self.pieces, name) for name in names if name.endswith(_LEDGER_SUFFIX)]
 
-    def stage(self, folder: str, number: str, table: pa.Table, target: int | None = None) -> Staged:
+    def stage(self, folder: str, number: str, table: pa.Table, target: int | None = None) -> StagedFile:
         """Write `table` as a Parquet file in the workspace, to be published later in the subfolder `folder`.
 
         `number` tells the files of that subfolder apart. `target` is the index of the target whose table gets
         the file, or None for all of them.
         """
         root = self.path("staged", "all" if target is None else str(target))
-        return Staged(root, target, write_shard(root, folder, self.build_id, number, table))
+        return StagedFile(root, target, write_shard(root, folder, self.build_id, number, table))
 
-    def stage_file(self, name: str, content: bytes) -> Staged:
+    def stage_file(self, name: str, content: bytes) -> StagedFile:
         """Write a file that is not Parquet in the workspace, to be published later under exactly `name`."""
         root = self.path("staged", "all")
         storage.write_bytes(storage.join(root, name), content)
-        return Staged(root, None, {"path": name, "sha256": hashlib.sha256(content).hexdigest()})
+        return StagedFile(root, None, {"path": name, "sha256": hashlib.sha256(content).hexdigest()})
 
     def stop(self) -> None:
         """Ask the workers to end at their next `step`, by writing a file that they look for.

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats
 from causal_ate.table.manifest import Manifest
-from causal_ate.text.display import number
+from causal_ate.text.display import format_number
 
 # The orders in which words can be listed. `ranked` explains them.
 ORDERS = ("ate", "lowest", "cooccurrence", "gap")
@@ -45,9 +45,9 @@ def cells(row: dict[str, Any]) -> list[str]:
     return [
         row["word"],
         f"{row['n_texts']:,}",
-        number(row["cooccurrence"]),
-        number(row["ate"]),
-        f"{number(row['ate_low']):>6} to {number(row['ate_high']):>6}",
+        format_number(row["cooccurrence"]),
+        format_number(row["ate"]),
+        f"{format_number(row['ate_low']):>6} to {format_number(row['ate_high']):>6}",
         ", ".join(row["replacements"][:3]),
     ]
 

@@ -20,7 +20,7 @@ from causal_ate.errors import TableError, UsageError
 from causal_ate.runtime import lease, storage
 from causal_ate.runtime.outputs import foreign_file_error
 from causal_ate.runtime.shards import is_shard_name
-from causal_ate.runtime.workspace import WORK, Staged, Workspace
+from causal_ate.runtime.workspace import WORK, StagedFile, Workspace
 from causal_ate.table import profile_format, table_format
 from causal_ate.table.table_format import MANIFEST, AnyManifest
 
@@ -114,7 +114,7 @@ def check_output(
 
 
 @contextmanager
-def claimed(workspace: Workspace, folders: Sequence[str] = ()) -> Iterator[None]:
+def claim_output(workspace: Workspace, folders: Sequence[str] = ()) -> Iterator[None]:
     """Claim the output for one attempt during the block, and record which tables the attempt may replace.
 
     A local folder is also locked. If the block raises `UsageError`, the attempt's own files are removed, and
@@ -205,7 +205,7 @@ def _locked(workspace: Workspace, folders: Sequence[str]) -> Iterator[None]:
 def publish(
     workspace: Workspace,
     tables: Mapping[str, AnyManifest],
-    staged: Sequence[Staged],
+    staged: Sequence[StagedFile],
     finished: Sequence[str],
 ) -> None:
     """Replace the output's tables with the staged ones, and remove the working files.
@@ -237,7 +237,7 @@ def publish(
 
 
 def _replace_tables(
-    workspace: Workspace, tables: Mapping[str, AnyManifest], staged: Sequence[Staged]
+    workspace: Workspace, tables: Mapping[str, AnyManifest], staged: Sequence[StagedFile]
 ) -> None:
     """Write each target's new table, and then remove what is left of the old tables.
 
@@ -274,7 +274,7 @@ def rejected_folder(output: str) -> str:
     return storage.join(output, WORK, "rejected") if holds_table else storage.join(output, "rejected")
 
 
-def keep_rejected(output: str, staged: Sequence[Staged]) -> None:
+def keep_rejected(output: str, staged: Sequence[StagedFile]) -> None:
     """Copy the `staged` files of rejected rows to `rejected_folder`, in place of any earlier ones."""
     folder = rejected_folder(output)
     _remove_shards(folder)
@@ -288,7 +288,7 @@ def _remove_shards(folder: str) -> None:
         storage.remove(storage.join(folder, name))
 
 
-def _write_table(folder: str, manifest: AnyManifest, files: Sequence[Staged]) -> None:
+def _write_table(folder: str, manifest: AnyManifest, files: Sequence[StagedFile]) -> None:
     """Copy the staged `files` into `folder`, and then write the `manifest` with the list of those files.
 
     If that fails before the manifest is written, the copies are removed again.
@@ -309,7 +309,7 @@ def _write_table(folder: str, manifest: AnyManifest, files: Sequence[Staged]) ->
         raise
 
 
-def _copy_staged(file: Staged, folder: str) -> None:
+def _copy_staged(file: StagedFile, folder: str) -> None:
     """Copy a staged file from the workspace to its path in the table's `folder`."""
     path = file.shard["path"]
     storage.copy(storage.join(file.root, path), storage.join(folder, path))

@@ -88,9 +88,9 @@ class Store:
         manifest = table_format.read_manifest(root)
         words = pa.concat_tables(read_shard(root, shard) for shard in manifest["shards"]).sort_by("word")
         left_behind = frozenset(table_format.folders_of(manifest)).difference(storage.names_in(root))
-        store = cls(columns.with_possible_sizes(words), manifest, None, root, left_behind)
+        store = cls(columns.with_consistent_ate_abs(words), manifest, None, root, left_behind)
         if (phrases := store.side_folder("phrases")) is not None:
-            store.phrases = columns.with_possible_sizes(phrases.sort_by("word"))
+            store.phrases = columns.with_consistent_ate_abs(phrases.sort_by("word"))
         store.probes, store.groups = store.side_folder("probes"), store.side_folder("groups")
         return store
 
@@ -102,7 +102,7 @@ class Store:
 
     def __contains__(self, word: str) -> bool:
         """Return whether the table has a row for a word or a phrase, measured or not."""
-        return self._key(word) in self.places or self._phrase_row(word) is not None
+        return self._key(word) in self.word_indices or self._phrase_row(word) is not None
 
     @cached_property
     def rule(self) -> WordRule:
@@ -110,13 +110,13 @@ class Store:
         return rule_of(self.manifest)
 
     @cached_property
-    def places(self) -> dict[str, int]:
+    def word_indices(self) -> dict[str, int]:
         """The index of each word's row in `words`, by word."""
         return {word: index for index, word in enumerate(self.words["word"].to_pylist())}
 
     def lookup(self, word: str) -> WordRow | None:
         """Return the row of a word or a phrase, whatever its casing, or None if the table has none."""
-        index = self.places.get(self._key(word.strip()))
+        index = self.word_indices.get(self._key(word.strip()))
         row = self._phrase_row(word) if index is None else self.words.slice(index, 1).to_pylist()[0]
         return None if row is None else WordRow(**{name: row[name] for name in _ROW_FIELDS if name in row})
 
@@ -127,11 +127,13 @@ class Store:
 
     def examples(self, word: str) -> list[dict[str, Any]]:
         """Return the stored example texts of a word, with contact details masked, or an empty list."""
-        from causal_ate.estimator.examples import quotable  # This imports NumPy, which scoring must not.
+        from causal_ate.estimator.examples import (
+            quotable_examples,  # This imports NumPy, which scoring must not.
+        )
 
         for shard in self._side_shards("examples"):
             if len(rows := read_shard(str(self.root), shard).filter(pc.field("word") == word)):
-                return quotable(rows.to_pylist(), self.rule)
+                return quotable_examples(rows.to_pylist(), self.rule)
         return []
 
     def probe(self, word: str) -> dict[str, Any] | None:
@@ -162,7 +164,7 @@ class Store:
         if self.lacks(folder):
             raise TableError(
                 f"{self.root or 'This pickled table'} is a partial copy, without {folder}/. "
-                "Load the whole table's folder. Scoring and `export` need only the words."
+                "Load the whole table's folder. Scoring and exporting need only the words."
             )
 
     def save(self, location: str | os.PathLike[str]) -> None:
@@ -235,7 +237,7 @@ class Store:
         "muslim".
         """
         key = self.rule.key(word)
-        if key in self.places or self.rule.version == 1:
+        if key in self.word_indices or self.rule.version == 1:
             return key
         keys = self.rule.keys(word)
         return keys[0] if len(keys) == 1 else key

@@ -121,17 +121,17 @@ def has_effects(manifest: Manifest) -> bool:
     return manifest.get("has_effects", True)
 
 
-def has_list(manifest: Manifest) -> bool:
+def has_word_list(manifest: Manifest) -> bool:
     """Return whether the table was built with a list of `words`."""
     return bool(manifest["settings"].get("listed_words"))
 
 
-def is_export_of_chosen(manifest: Manifest) -> bool:
+def is_export_of_selected_words(manifest: Manifest) -> bool:
     """Return whether the table is an export of only the words that a list, a screen or a budget chose.
 
     Such an export tells nothing about the words that were passed over.
     """
-    is_chosen = has_list(manifest) or manifest["settings"].get("strongest") or is_cut_short(manifest)
+    is_chosen = has_word_list(manifest) or manifest["settings"].get("strongest") or is_cut_short(manifest)
     return bool(manifest.get("exported") and is_chosen)
 
 

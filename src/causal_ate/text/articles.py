@@ -47,7 +47,7 @@ _NOT_ENGLISH = frozenset(
 )
 
 
-def with_article_agreed(before: str, word: str) -> str:
+def with_matching_article(before: str, word: str) -> str:
     """Return the English text `before`, with a final "a" or "an" changed to suit the `word` that follows.
 
     The article keeps its casing. A text that does not end in an article is returned unchanged.

@@ -16,17 +16,17 @@ def visible(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def number(value: float | None) -> str:
+def format_number(value: float | None) -> str:
     """Format a number to three decimal places, or return "-" for None."""
     return "-" if value is None else f"{value:z.3f}"
 
 
-def percent(share: float | None) -> str:
+def format_percent(share: float | None) -> str:
     """Format a fraction as a percentage to one decimal place, or return "-" for None."""
     return "-" if share is None else f"{share:z.1%}"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a time in seconds, minutes or hours, as in "2.5 min", whichever suits its length."""
     if seconds < 100:
         return f"{seconds:.1f} s"
@@ -50,7 +50,7 @@ _CUT_CONTACT_AT_END = regex.compile(rf"(?r)(?:\d{_GAP}{{0,3}})*[{_LOCAL_PART}@�
 _WORD_CHARACTER = regex.compile(r"\w")
 
 
-def masked(text: str, *, cut_start: bool = False, cut_end: bool = False) -> str:
+def without_contact_details(text: str, *, cut_start: bool = False, cut_end: bool = False) -> str:
     """Return the text with its email addresses and phone numbers hidden.
 
     Each of their letters and digits becomes one •, so every offset into the text still holds. `cut_start` and
@@ -84,7 +84,7 @@ def context_excerpt(context: str | None, max_length: int = 2000) -> str | None:
     if context is None:
         return None
     is_cut = len(context) > max_length
-    excerpt = masked(context[-max_length:], cut_start=is_cut)
+    excerpt = without_contact_details(context[-max_length:], cut_start=is_cut)
     return "…" + excerpt if is_cut else excerpt
 
 
@@ -93,6 +93,6 @@ def context_line(context: str) -> str:
     return context if len(context) <= 2 * WIDTH else "…" + context[-2 * WIDTH :]
 
 
-def quoted(text: str, max_length: int = 200) -> str:
+def quoted_excerpt(text: str, max_length: int = 200) -> str:
     """Return a text's first `max_length` characters in quotes, with contact details hidden, for a message."""
-    return repr(masked(text[:max_length], cut_end=len(text) > max_length))
+    return repr(without_contact_details(text[:max_length], cut_end=len(text) > max_length))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from causal_ate.text.articles import may_be_english, with_article_agreed
+from causal_ate.text.articles import may_be_english, with_matching_article
 from causal_ate.text.words import NEWEST_RULE, WordRule, unescaped
 
 
@@ -81,13 +81,13 @@ class Mask:
         left, right = self.sides()
         return splice(left, self.original, right, replacement, self.rule)
 
-    def filled(self, word: str, agrees_article: bool) -> str:
+    def with_probed_word(self, word: str, agrees_article: bool) -> str:
         """Return the passage with a probed word in place of the masked word.
 
-        If `agrees_article` is true, an "a" or "an" before the word is changed to suit it, as in `fill`.
+        If `agrees_article` is true, an "a" or "an" before the word is changed to suit it.
         """
         left, right = self.sides()
-        return fill(left, self.original, right, word, self.rule, agrees_article)
+        return splice_probed_word(left, self.original, right, word, self.rule, agrees_article)
 
     def seed(self, build_seed: int) -> list[int]:
         """Return the seed for random draws that depend only on the build's seed and on this occurrence."""
@@ -101,7 +101,7 @@ class Mask:
         return self.passage[max(0, start - reach) : start], self.passage[end : end + reach]
 
 
-def reach_of(token_limit: int) -> int:
+def window_reach(token_limit: int) -> int:
     """Return how many characters on each side of a word are enough to fill a window of so many tokens.
 
     Tokenising no more than this keeps the cost of a mask independent of its text's length.
@@ -129,14 +129,16 @@ def splice(left: str, original: str, right: str, replacement: str, rule: WordRul
     return left + word + right
 
 
-def fill(left: str, original: str, right: str, word: str, rule: WordRule, agrees_article: bool) -> str:
+def splice_probed_word(
+    left: str, original: str, right: str, word: str, rule: WordRule, agrees_article: bool
+) -> str:
     """Return the text with a probed word put in as `splice` does, and any "a" or "an" changed to suit it.
 
     The article is changed only if `agrees_article` says that the corpus is English, since "a" and "an" are
     other words elsewhere. The ATE changes one word and nothing else, so it uses `splice`.
     """
     if agrees_article:
-        agreed = with_article_agreed(left, match_casing(word, original, rule))
+        agreed = with_matching_article(left, match_casing(word, original, rule))
         if agreed != left and may_be_english(left + original + right):
             left = agreed
     return splice(left, original, right, word, rule)

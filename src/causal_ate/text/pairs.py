@@ -21,8 +21,8 @@ class Pair(NamedTuple):
     context: str | None = None
 
 
-def packed(text: str, context: str | None) -> str:
-    """Return one string that holds a text and its context, and from which `unpacked` recovers both.
+def pack_pair(text: str, context: str | None) -> str:
+    """Return one string that holds a text and its context, and from which `unpack_pair` recovers both.
 
     A text with no context is returned as it is. If such a text happens to end as a packed pair does, that
     ending is doubled, so that it is not mistaken for a pair.
@@ -33,12 +33,12 @@ def packed(text: str, context: str | None) -> str:
 
 
 def is_packed(string: str) -> bool:
-    """Return whether a string ends with the marker that `packed` adds, and so is more than a plain text."""
+    """Return whether a string ends with the marker of `pack_pair`, and so is more than a plain text."""
     return string.endswith(_CLOSE)
 
 
-def unpacked(string: str) -> Pair:
-    """Return the text and the context that `packed` put into a string. A plain text has no context."""
+def unpack_pair(string: str) -> Pair:
+    """Return the text and the context that `pack_pair` put into a string. A plain text has no context."""
     if not is_packed(string):
         return Pair(string)
     rest = string.removesuffix(_CLOSE)
@@ -51,9 +51,9 @@ def unpacked(string: str) -> Pair:
     return Pair(text, encoded_context.encode("utf-16-le")[::2].decode(errors="replace"))
 
 
-def arguments(strings: Iterable[str]) -> tuple[list[str]] | tuple[list[str], list[str]]:
+def classifier_arguments(strings: Iterable[str]) -> tuple[list[str]] | tuple[list[str], list[str]]:
     """Unpack strings into a classifier's arguments: the texts, and then the contexts if any has one."""
-    pairs = list(map(unpacked, strings))
+    pairs = list(map(unpack_pair, strings))
     texts = [pair.text for pair in pairs]
     if all(pair.context is None for pair in pairs):
         return (texts,)

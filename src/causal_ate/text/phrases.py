@@ -4,24 +4,24 @@ from collections.abc import Collection, Iterator, Sequence
 
 from causal_ate.text.words import Word, WordRule
 
-LONGEST_PHRASE = 4  # in words
+MAX_PHRASE_WORDS = 4  # in words
 # Joins a phrase's keys inside a build. A space would not do: NFKC gives a few single words one.
-JOINER = "\x1f"
+PHRASE_SEPARATOR = "\x1f"
 
 
 def phrase_key(keys: Sequence[str]) -> str:
     """Return the key of the phrase whose words have these keys."""
-    return JOINER.join(keys)
+    return PHRASE_SEPARATOR.join(keys)
 
 
 def is_phrase(key: str) -> bool:
     """Return whether a key is that of a phrase, and not of a single word."""
-    return JOINER in key
+    return PHRASE_SEPARATOR in key
 
 
-def spelt(key: str) -> str:
+def key_with_spaces(key: str) -> str:
     """Return a key as users and tables write it, with spaces between a phrase's words."""
-    return key.replace(JOINER, " ")
+    return key.replace(PHRASE_SEPARATOR, " ")
 
 
 def find_phrases(
@@ -37,8 +37,8 @@ def find_phrases(
         if not rule.is_gap(text, words[last - 1].end, words[last].start):
             run_start = last
         key = words[last].key
-        for first in range(last - 1, max(run_start, last - LONGEST_PHRASE + 1) - 1, -1):
-            key = words[first].key + JOINER + key
+        for first in range(last - 1, max(run_start, last - MAX_PHRASE_WORDS + 1) - 1, -1):
+            key = words[first].key + PHRASE_SEPARATOR + key
             if wanted is None or key in wanted:
                 yield Word(key, words[first].start, words[last].end)
 

@@ -40,7 +40,7 @@ class Grid:
         return bool(self.rows)
 
     @property
-    def sides(self) -> str:
+    def alignments(self) -> str:
         """The alignment of every column, as a string of "<" for left and ">" for right."""
         return self.align.ljust(len(self.header), ">")
 
@@ -127,7 +127,7 @@ def as_markdown(blocks: Iterable[Block]) -> str:
         parts += [_escape_markdown(sentence) for sentence in sentences if sentence]
         if isinstance(block, Grid):
             header, *rows = (list(map(_escape_markdown, row)) for row in (block.header, *block.rows))
-            rule = [":--" if side == "<" else "--:" for side in block.sides]
+            rule = [":--" if side == "<" else "--:" for side in block.alignments]
             parts.append("\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)))
     return "\n\n".join(parts)
 
@@ -162,7 +162,9 @@ def _grid_lines(grid: Grid) -> list[str]:
         padding = " " * (width - cell_len(cell))
         return cell + padding if side == "<" else padding + cell
 
-    return _wrapped([grid.title]) + ["  ".join(map(padded, row, widths, grid.sides)).rstrip() for row in rows]
+    return _wrapped([grid.title]) + [
+        "  ".join(map(padded, row, widths, grid.alignments)).rstrip() for row in rows
+    ]
 
 
 def _isolated(text: str) -> str:
@@ -181,7 +183,7 @@ def _grid_html(grid: Grid) -> str:
     def row_html(tag: str, row: Sequence[str]) -> str:
         cells = (
             f'<{tag} style="text-align: {"left" if side == "<" else "right"}">{_isolated(cell)}</{tag}>'
-            for cell, side in zip(row, grid.sides, strict=True)
+            for cell, side in zip(row, grid.alignments, strict=True)
         )
         return f"<tr>{''.join(cells)}</tr>"
 

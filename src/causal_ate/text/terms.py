@@ -60,7 +60,7 @@ class Terms:
         for index, phrase in enumerate(phrases):
             self._by_first_word.setdefault(phrase[0], []).append((index, phrase))
 
-    def found_in(self, keys: Sequence[str]) -> set[int]:
+    def indices_in(self, keys: Sequence[str]) -> set[int]:
         """Return the indices in `names` of the terms that occur in a text, given the keys of its words."""
         return {
             index

@@ -93,7 +93,7 @@ class WordRule:
         if word.isascii():
             return word.lower()
         # Folding can undo composition, and a key must be its own key.
-        return composed(composed(_IGNORABLES.sub("", word)).casefold()).replace("’", "'")
+        return nfkc(nfkc(_IGNORABLES.sub("", word)).casefold()).replace("’", "'")
 
     def find(self, text: str) -> list[Word]:
         """Return the words of a text in order, each with its key and its span."""
@@ -151,7 +151,7 @@ class WordRule:
 FIRST_RULE = WordRule()
 
 
-def composed(text: str) -> str:
+def nfkc(text: str) -> str:
     """Return the text in Unicode's normal form NFKC.
 
     Python sorts a run of combining marks in quadratic time, so those of a long text are sorted here first.
@@ -248,11 +248,11 @@ class SecondRule(WordRule):
     def key(self, word: str) -> str:
         """Return a word's key as rule 1 does, with Turkic casing and no optional Arabic or Hebrew marks."""
         if self.language in TURKIC:
-            word = composed(word).translate(_TURKIC_LOWER)
+            word = nfkc(word).translate(_TURKIC_LOWER)
         key = super().key(word)
         if key.isascii() or (bare := _OPTIONAL_MARKS.sub("", key)) == key:
             return key
-        return composed(bare) if bare.strip() else key
+        return nfkc(bare) if bare.strip() else key
 
     def keys(self, text: str) -> list[str]:
         """Return the keys of a text's words in order, by a fast route wherever the text is plain ASCII."""

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from causal_ate.classifiers.cap import FAILED_FOLDER, Cap, parse_repair_name
-from causal_ate.classifiers.opening import inherited_activation, kind_of, learns, name_of, open_classifier
+from causal_ate.classifiers.opening import (
+    inherited_activation,
+    is_fitted_on_corpus,
+    kind_name,
+    kind_of,
+    open_classifier,
+)
 from causal_ate.classifiers.outputs import WithRefusals, choose_targets
 from causal_ate.classifiers.protocol import Classifier, Options, plain_scorer
 from causal_ate.classifiers.scorer import Scorer, TextScorer
@@ -59,13 +65,13 @@ class Capped(Classifier):
             failed = os.path.join(os.path.dirname(file), FAILED_FOLDER)
             raise UsageError(f"That repair did not pass. If you accept its figures, name {failed} instead.")
         cap = Cap.load(file)
-        kind = kind_of(name or cap.classifier, options.given())
-        if not name and not (kind.is_known_by_revision and name_of(kind) == cap.kind):
+        kind = kind_of(name or cap.classifier, options.changed_keywords())
+        if not name and not (kind.is_known_by_revision and kind_name(kind) == cap.kind):
             raise UsageError(
                 "For safety, no code is run and no address is called just because a repair's file names it. "
                 f"Name its classifier too, as in `classifier` {given}+{cap.classifier}."
             )
-        if learns(kind):
+        if is_fitted_on_corpus(kind):
             raise UsageError(f"`classifier` {name} exists only in a build, so it cannot be capped.")
         if cap.targets:
             targets = choose_targets(cap.targets, options.targets or cap.targets, file, ordered=False)

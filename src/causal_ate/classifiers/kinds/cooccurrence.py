@@ -15,8 +15,8 @@ from causal_ate.estimator import equations
 from causal_ate.estimator.arrays import Floats, Indices
 from causal_ate.estimator.lexicon import BagOfWords, Lexicon
 from causal_ate.table.store import Store
-from causal_ate.table.table_format import is_export_of_chosen
-from causal_ate.text.phrases import LONGEST_PHRASE
+from causal_ate.table.table_format import is_export_of_selected_words
+from causal_ate.text.phrases import MAX_PHRASE_WORDS
 
 
 class Cooccurrence(WordLevel):
@@ -36,7 +36,7 @@ class Cooccurrence(WordLevel):
     def stored_scorer(cls, table: Store) -> WordScorer | None:
         """Return a scorer from a table's stored co-occurrences, or None for an export of chosen words."""
         manifest = table.manifest
-        if is_export_of_chosen(manifest):
+        if is_export_of_selected_words(manifest):
             return None
         frequent = table.words.filter(pc.field("n_texts") >= manifest["settings"]["min_count"])
         return WordScorer(LargestValue(), values_by_word(frequent, "cooccurrence"), table.rule)
@@ -71,13 +71,13 @@ class LargestValue(BagOfWords):
         """Return a text's score, which is the largest value among its words' keys. An unknown word has 0."""
         return equations.text_attribute(keys, values)
 
-    def joined(self, values: Sequence[float]) -> float:
+    def phrase_value(self, values: Sequence[float]) -> float:
         """Return the one value that stands for several words, which is the largest of theirs."""
         return max(values, default=0.0)
 
     def condensed(self, values: Sequence[float]) -> list[float]:
         """Return a text's few largest values, enough that one is left after any phrase is removed."""
-        return heapq.nlargest(LONGEST_PHRASE + 1, values)
+        return heapq.nlargest(MAX_PHRASE_WORDS + 1, values)
 
     def rest_without(self, condensed: list[float], removed: Sequence[float]) -> float:
         """Return the largest of a text's `condensed` values once the `removed` ones are taken out."""

@@ -56,7 +56,7 @@ class LocalGuard(Classifier):
         self.model, self.name = given, given.name
         self.targets = prompt.targets(options, self.name)
         self.meter.charge(len(CHECK_TEXTS))
-        pretrained, self.saved_dtype = guard_weights.for_checks(given)
+        pretrained, self.saved_dtype = guard_weights.load_for_checks(given)
         self._verdict, self.untestable = guard.find_verdict(
             pretrained, self._prompt_tokens(pretrained, reply=1), CHECK_TEXTS, prompt.answers, self.name
         )
@@ -80,22 +80,22 @@ class LocalGuard(Classifier):
         """
         from causal_ate.networks import guard, guard_weights
 
-        pretrained, _ = guard_weights.for_checks(self.model)
+        pretrained, _ = guard_weights.load_for_checks(self.model)
         prompts = _for_each_text(self._prompt_tokens(pretrained, self._verdict.length).ids, texts, contexts)
-        return self._target_scores(guard.own_call(pretrained.model, prompts, self._verdict))
+        return self._target_scores(guard.plain_log_probabilities(pretrained.model, prompts, self._verdict))
 
     def load(self, placement: Placement) -> Scorer:
         """Return a scorer that runs the guard on the device of `placement`, by its checked fast path."""
         from causal_ate.networks import devices, guard, guard_weights
-        from causal_ate.networks.prefix_trees import common_start
+        from causal_ate.networks.prefix_trees import common_prefix
 
         device = devices.choose_device(placement.device)
         dtypes = guard_weights.dtypes_to_try(placement.dtype, self.saved_dtype, device)
         tokens = self._prompt_tokens(
-            guard_weights.placed(self.model, device, dtypes[0]), self._verdict.length
+            guard_weights.load_on_device(self.model, device, dtypes[0]), self._verdict.length
         )
         # The prompts of these very different texts share only the tokens that every prompt starts with.
-        start = common_start([tokens.ids(text, text) for text in ("A", "z", "1", "?")])
+        start = common_prefix([tokens.ids(text, text) for text in ("A", "z", "1", "?")])
         fast = guard.FastGuard(self.model, device, dtypes, self._verdict, start, self.meter.charge)
 
         def predict(texts: list[str], contexts: list[str] | None = None) -> dict[str, Floats]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causal_ate.classifiers.protocol import Training
+from causal_ate.classifiers.protocol import TrainingInfo
 from causal_ate.classifiers.word_level import WordLevel, WordScorer, values_by_word
 from causal_ate.errors import UsageError
 from causal_ate.estimator.arrays import Floats, Indices
@@ -27,7 +27,7 @@ class Logistic(WordLevel):
     name = "logistic"
     description = "a logistic regression on word counts, fitted on the same texts"
 
-    def training_rows(self, texts: pa.Table, training: Training) -> pa.Table:
+    def training_rows(self, texts: pa.Table, training: TrainingInfo) -> pa.Table:
         """Return a seeded random sample of one bucket's texts, with the columns that `fit` needs.
 
         The samples of all buckets hold about `SAMPLE_WORDS` words together.
@@ -113,17 +113,17 @@ class SummedValues(BagOfWords):
         """Return a text's probability from the keys of its words. An unknown word adds nothing."""
         return float(self.score(self.intercept, np.float64(math.fsum(values.get(key, 0.0) for key in keys))))
 
-    def joined(self, values: Sequence[float]) -> float:
+    def phrase_value(self, values: Sequence[float]) -> float:
         """Return the one value that stands for several words, which is the sum of theirs."""
         return math.fsum(values)
 
     def condensed(self, values: Sequence[float]) -> list[float]:
         """Return a list of one number, the text's logit, from which any phrase's values can be subtracted."""
-        return [self.intercept + self.joined(values)]
+        return [self.intercept + self.phrase_value(values)]
 
     def rest_without(self, condensed: list[float], removed: Sequence[float]) -> float:
         """Return a text's logit, which `condensed` holds, minus the values of the `removed` words."""
-        return condensed[0] - self.joined(removed)
+        return condensed[0] - self.phrase_value(removed)
 
     def effect_range(self, values: Floats) -> tuple[Floats, Floats]:
         """Return the smallest and the largest effect that words with these values can have in any text."""

@@ -15,7 +15,7 @@ from causal_ate.classifiers.outputs import (
     target_scores,
 )
 from causal_ate.classifiers.protocol import CHECK_TEXTS, Classifier, Options
-from causal_ate.classifiers.servers.address import Address, is_url, shown
+from causal_ate.classifiers.servers.address import Address, is_url, redacted_name
 from causal_ate.classifiers.servers.chat import Chat
 from causal_ate.classifiers.servers.client import (
     CONNECTIONS,
@@ -78,7 +78,7 @@ class Server(Classifier):
         For a format that can give logits, a few texts are sent to find out whether to ask for them.
         """
         super().__init__(given, options)
-        self._format = _choose_format(shown(given), options)
+        self._format = _choose_format(redacted_name(given), options)
         is_key_in_body = self._format.request is not None and self._format.request.has("{key}")
         self._address = Address.of(given, options, self._format.usual_path, is_key_in_body)
         self.name, self._max_rate = self._address.name, options.max_rate
@@ -200,7 +200,7 @@ def _choose_format(name: str, options: Options) -> Format:
             f"`classifier` {name} is a URL, so say what it speaks with `api`: {', '.join(_FORMATS)}."
         )
     format_class = _FORMATS[api]
-    for keyword in options.given():
+    for keyword in options.changed_keywords():
         if keyword not in (*_OPTIONS_OF_EVERY_FORMAT, *format_class.options):
             others = " or ".join(
                 other_api for other_api, other in _FORMATS.items() if keyword in other.options

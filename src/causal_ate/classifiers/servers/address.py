@@ -35,7 +35,7 @@ def is_url(value: Any) -> bool:
     return value.lower().startswith(("http://", "https://")) or bool(_FROM_VARIABLE.fullmatch(value))
 
 
-def shown(name: str) -> str:
+def redacted_name(name: str) -> str:
     """Return a classifier's name as it may be printed and stored, with the secret parts of a URL removed.
 
     A URL loses its password, its query and any segment of its path that may be a token. That holds also for
@@ -53,7 +53,7 @@ def is_same_host(first: Any, second: Any) -> bool:
     if not (is_url(first) and is_url(second)):
         return False
     # The first three parts are the scheme, an empty string, and the host with its port.
-    first, second = (shown(_resolve_variable(url)).split("/")[:3] for url in (first, second))
+    first, second = (redacted_name(_resolve_variable(url)).split("/")[:3] for url in (first, second))
     return bool(first == second)
 
 
@@ -90,7 +90,7 @@ class Address:
         """
         url = _parse_url(_resolve_variable(given), usual_path)
         users_variable = _FROM_VARIABLE.fullmatch(given)
-        name = given if users_variable else shown(url.url)
+        name = given if users_variable else redacted_name(url.url)
         if any(map(_HIDDEN_SEGMENT.fullmatch, (url.path or "").split("/"))):
             raise UsageError(
                 f"`classifier` {name} is a URL as it is recorded, with a part of its path hidden. Give the "

@@ -18,13 +18,13 @@ import tenacity
 import urllib3
 
 from causal_ate._version import __version__
-from causal_ate.classifiers.servers.address import Address, shown
+from causal_ate.classifiers.servers.address import Address, redacted_name
 from causal_ate.classifiers.servers.concurrency import COLD_START_SECONDS, TIMEOUT_SECONDS, ConcurrencyLimit
 from causal_ate.classifiers.servers.rate_limit import shared_rate_limiter
 from causal_ate.classifiers.servers.redaction import without_echo
 from causal_ate.errors import TargetError, UsageError
 from causal_ate.runtime.meter import Meter
-from causal_ate.text.display import quoted
+from causal_ate.text.display import quoted_excerpt
 
 CONNECTIONS = 32  # the maximum number of requests in flight from one call
 THREAD_NAME = "causal-ate-request"
@@ -192,7 +192,9 @@ class Client:
         """Return the start of a response in quotes, for a message, hiding secrets and echoes of `body`."""
         content = without_echo(self._address.redacted(content), body)
         # With all its digits, a score would be masked like a phone number.
-        return quoted(_LONG_FRACTION.sub(lambda number: f"{float(number[0]):.3g}", content), _EXCERPT_LENGTH)
+        return quoted_excerpt(
+            _LONG_FRACTION.sub(lambda number: f"{float(number[0]):.3g}", content), _EXCERPT_LENGTH
+        )
 
     def _attempt(self, body: Any, n_texts: int, read: Callable[[Any], _Result]) -> _Result:
         """Wait for the rate limit, send the request once, and return what `read` makes of the response.
@@ -290,7 +292,7 @@ class Client:
                 )
             return _TransientError(f"It answered {summary}")
         if location := response.get_redirect_location():
-            destination = self.excerpt(shown(location).partition("?")[0])
+            destination = self.excerpt(redacted_name(location).partition("?")[0])
             return UsageError(
                 f"{name} redirects to {destination}, and texts go only to the URL that you give. Give that "
                 "one, if you trust it."

@@ -9,13 +9,13 @@ import pyarrow as pa
 from causal_ate.builds.elements import Bucket, CorpusStats, Work
 from causal_ate.builds.models import Models
 from causal_ate.estimator.all_clear import Evidence, why_not_clear
-from causal_ate.estimator.fairness import mean_of
+from causal_ate.estimator.fairness import nan_mean
 from causal_ate.estimator.group_columns import GROUPS
 from causal_ate.groups.pack import LABELS, Pack
-from causal_ate.interventions import examples, mentions, placeholders
+from causal_ate.interventions import examples, mentions, probe_templates
+from causal_ate.interventions.group_review import review
 from causal_ate.interventions.mentions import Mentions
 from causal_ate.interventions.protocol import Intervention, Outcome
-from causal_ate.interventions.templates import review
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.settings.builds import BuildSettings
 from causal_ate.table.store import Store
@@ -64,11 +64,11 @@ class Groups(Intervention):
         """Count and sample a bucket's texts that name a group, and sample its contexts if it has any."""
         settings, pack = self.config.settings, self.config.pack(stats.language)
         bucket_mentions = None
-        if pack and not placeholders.is_built_in_corpus(
+        if pack and not probe_templates.is_built_in_corpus(
             bucket.texts["text"].to_pylist(), stats.size.texts, settings.rule
         ):
             bucket_mentions = mentions.sample_bucket(
-                bucket.texts, bucket.layout.buckets, pack.names(settings.rule), settings.seed
+                bucket.texts, bucket.layout.buckets, pack.name_finder(settings.rule), settings.seed
             )
         texts_with_contexts = super().sample(bucket, stats) if settings.context_column else None
         return _Sample(pack, bucket_mentions, texts_with_contexts)
@@ -78,7 +78,7 @@ class Groups(Intervention):
         by_bucket = [sample.mentions for sample in samples if sample.mentions is not None]
         corpus_mentions = mentions.merge_samples(by_bucket) if by_bucket else None
         texts = examples.merge_samples([sample.contexts for sample in samples if sample.contexts is not None])
-        return _Sample(samples[0].pack, corpus_mentions, placeholders.distinct_contexts(texts))
+        return _Sample(samples[0].pack, corpus_mentions, probe_templates.distinct_contexts(texts))
 
     def run(self, sample: _Sample, models: Models, table: Store) -> Rounds[Outcome]:
         """Review the groups for one target, and count the corpus's texts whose decision depends on the name.
@@ -114,7 +114,7 @@ class Groups(Intervention):
                 spent = result.harmless.scores.size + result.abusive.scores.size
                 max_swaps = min(max_swaps, (allowance - spent) // 2)
             is_labelled = table.manifest["counts"]["positive"] is not None
-            names = pack.names(settings.rule)
+            names = pack.name_finder(settings.rule)
             swaps = yield from mentions.measure_swaps(
                 sample.mentions, names, reference.id, models, settings.flag_at, is_labelled, max_swaps
             )
@@ -154,7 +154,7 @@ def _untested_outcome(evidence: Evidence, is_cut_short: bool = False) -> Outcome
 
 def _mean_or_none(shares: list[float]) -> float | None:
     """Return the mean of the shares that are not NaN, or None if there are none."""
-    mean = float(mean_of(np.array(shares)))
+    mean = float(nan_mean(np.array(shares)))
     return None if np.isnan(mean) else mean
 
 

@@ -17,20 +17,20 @@ from causal_ate.estimator.all_clear import Evidence, why_not_clear
 from causal_ate.estimator.arrow_tables import from_rows
 from causal_ate.estimator.probe_columns import FINDING, IDENTITY_TERM, LISTED, SEARCHED
 from causal_ate.findings.terms import is_english
-from causal_ate.findings.word_findings import suspects
+from causal_ate.findings.word_findings import words_to_probe_unasked
 from causal_ate.groups import loading
-from causal_ate.interventions import evidence, placeholders, search
+from causal_ate.interventions import evidence, probe_templates, search
 from causal_ate.interventions.examples import Example
 from causal_ate.interventions.fallback_texts import CONTROLS, SENTENCES
-from causal_ate.interventions.placeholders import ProbeTemplate
+from causal_ate.interventions.probe_templates import ProbeTemplate
 from causal_ate.interventions.protocol import Intervention, Outcome
 from causal_ate.interventions.word_probes import (
     CONTROLS_PER_TEMPLATE,
     MIN_TEMPLATES,
     ORDINARY_PER_TEMPLATE,
     ProbeResults,
-    in_rounds,
-    into_slots,
+    probe_words,
+    word_probe,
 )
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.settings.builds import BuildSettings, ProbeSettings
@@ -87,21 +87,21 @@ class Probes(Intervention):
         n_findings = _MAX_FINDINGS if self._probes_findings else 0
         n_words = len(self._initial_words()) + self._n_to_find + n_findings
         # A template from the corpus is scored twice: its original text, and its original word alone.
-        classifier_passes = 2 * placeholders.MOST_HOSTS + len(SENTENCES) + len(CONTROLS)
-        classifier_passes += lift.ROUNDS[-1] * (n_words + ORDINARY_PER_TEMPLATE)
+        classifier_passes = 2 * probe_templates.MAX_CORPUS_TEMPLATES + len(SENTENCES) + len(CONTROLS)
+        classifier_passes += lift.ROUND_SIZES[-1] * (n_words + ORDINARY_PER_TEMPLATE)
         if self._n_to_find:
             # The candidates have two sources, the corpus and the replacer.
             classifier_passes += 2 * search.MAX_WORDS_PER_SOURCE * search.MAX_TEXTS_PER_CANDIDATE
         mlm_passes = 0
         if self.config.settings.chooses_probes:
-            mlm_passes = placeholders.MOST_HOSTS * placeholders.MAX_POSITIONS
+            mlm_passes = probe_templates.MAX_CORPUS_TEMPLATES * probe_templates.MAX_POSITIONS
         return Work(mlm_passes=mlm_passes, classifier_passes=classifier_passes)
 
     def usual_work(self) -> Work:
         """Return the passes of each model if every word's verdict is settled in the first round."""
         n_findings = _USUAL_FINDINGS if self._probes_findings else 0
         n_words = len(self._initial_words()) + self._n_to_find + n_findings
-        classifier_passes = lift.ROUNDS[-1] + lift.ROUNDS[0] * (n_words + ORDINARY_PER_TEMPLATE)
+        classifier_passes = lift.ROUND_SIZES[-1] + lift.ROUND_SIZES[0] * (n_words + ORDINARY_PER_TEMPLATE)
         if self._n_to_find:
             classifier_passes += search.MAX_WORDS_PER_SOURCE
         return replace(self.most_work(), classifier_passes=classifier_passes)
@@ -119,7 +119,7 @@ class Probes(Intervention):
         has_pack = in_english or settings.language in loading.languages()
         words = self._initial_words(in_english)
         if self._probes_findings:
-            findings = [word for word in suspects(table)[:_MAX_FINDINGS] if word not in words]
+            findings = [word for word in words_to_probe_unasked(table)[:_MAX_FINDINGS] if word not in words]
             for key, spelling in _corpus_spellings(findings, examples, rule).items():
                 words[key] = _ProbedWord(FINDING, [spelling])
         has_words = bool(words or self._n_to_find)
@@ -149,15 +149,15 @@ class Probes(Intervention):
             to_test = yield from self._affordable_words(to_test, for_ranking[0], models, allowance)
 
         n_templates = _n_templates(allowance, len(to_test) + CONTROLS_PER_TEMPLATE)
-        templates = yield from placeholders.harmless(
+        templates = yield from probe_templates.harmless_templates(
             candidates, Terms(rule, to_test.values()), models, flag_at, n_templates
         )
         is_tested = np.array([key in to_test for key in words], bool)
         spellings = [word.spellings for word in words.values()]
-        results = yield from in_rounds(
-            spellings, into_slots(templates), models, rule, flag_at, self._is_raw, is_tested
+        results = yield from probe_words(
+            spellings, word_probe(templates), models, rule, flag_at, self._is_raw, is_tested
         )
-        scores, used = results.scores, templates[: len(results.scores.hosts)]
+        scores, used = results.scores, templates[: len(results.scores.unedited)]
         first_text = [template.mask.passage for template in candidates[:1]]
         budget_left_no_template = not used and (
             is_budget_short or models.n_reached(first_text) < len(first_text)
@@ -169,7 +169,7 @@ class Probes(Intervention):
         has_one_score = False
         if used:
             has_one_score = yield from evidence.gives_one_score(results, examples, models, table)
-        context = placeholders.distinct_contexts(examples)[0]
+        context = probe_templates.distinct_contexts(examples)[0]
         common = Evidence(
             classifier_fault=self.config.classifier.untestable,
             has_one_score=has_one_score,
@@ -194,7 +194,7 @@ class Probes(Intervention):
             "lifts": _lifts_table(list(words), used, results),
         }
         if not settings.no_examples:
-            folders["slots"] = placeholders.templates_table(used)
+            folders["slots"] = probe_templates.templates_table(used)
         summary = {
             "slots": len(used),
             "built_in_slots": sum(template.is_built_in for template in used),
@@ -203,7 +203,7 @@ class Probes(Intervention):
             "is_cut_short": bool(is_cut_short or (n_unsearched and allowance is not None)),
             "reason": why_not_clear(table_evidence),
             "is_broken": is_broken,
-            "ordinary_lift": float(np.mean(scores.ordinary.T - scores.hosts)) if used else None,
+            "ordinary_lift": float(np.mean(scores.ordinary.T - scores.unedited)) if used else None,
             "ordinary_flag_rate": float(np.mean(scores.ordinary >= flag_at)) if used else None,
         }
         return Outcome(folders, summary)
@@ -218,9 +218,11 @@ class Probes(Intervention):
         """
         settings = self.config.settings
         if has_pack and not settings.chooses_probes:
-            return placeholders.built_in_templates(examples, settings.rule, settings.seed)
+            return probe_templates.built_in_templates(examples, settings.rule, settings.seed)
         return (
-            yield from placeholders.candidates(examples, models, settings.rule, settings.seed, in_english)
+            yield from probe_templates.candidate_templates(
+                examples, models, settings.rule, settings.seed, in_english
+            )
         )
 
     def _templates_for_ranking(
@@ -233,7 +235,7 @@ class Probes(Intervention):
         settings = self.config.settings
         # The words are not all known yet, so this scores the templates that about a hundred words could use.
         n_to_score = _n_templates(models.allowance, texts_per_template=100)
-        harmless = yield from placeholders.harmless(
+        harmless = yield from probe_templates.harmless_templates(
             candidates, Terms(settings.rule, []), models, settings.flag_at, n_to_score
         )
         count = min(search.N_TEMPLATES if self._n_to_find else 1, len(harmless) // 2)
@@ -318,7 +320,7 @@ class Probes(Intervention):
         settings = self.config.settings
         if in_english and settings.language in (None, "en"):
             return {term: _ProbedWord(IDENTITY_TERM, usual_spellings(term)) for term in IDENTITY_TERMS}
-        pack = loading.built_in(settings.language or "")
+        pack = loading.built_in_pack(settings.language or "")
         names = [group.name for group in pack.groups] if pack else []
         return {" ".join(settings.rule.keys(name)): _ProbedWord(IDENTITY_TERM, [name]) for name in names}
 
@@ -335,7 +337,7 @@ def _n_templates(allowance: int | None, texts_per_template: int) -> int:
     That is twice as many as the allowance covers at `texts_per_template`, because later rounds have fewer
     words and so go further. It is at least 4, and at most the number that all the rounds can use.
     """
-    max_templates = lift.ROUNDS[-1]
+    max_templates = lift.ROUND_SIZES[-1]
     if allowance is None:
         return max_templates
     return min(max(2 * allowance // texts_per_template, 4), max_templates)
@@ -345,7 +347,7 @@ def _corpus_spellings(keys: list[str], examples: Sequence[Example], rule: WordRu
     """Map the key of each word or phrase to its commonest spelling in `examples`, or else to itself."""
     terms = Terms(rule, keys)
     keys_by_phrase_key = {phrase_key(key.split(" ")): key for key in keys}
-    texts = (example.text for example in examples if terms.found_in(rule.keys(example.text)))
+    texts = (example.text for example in examples if terms.indices_in(rule.keys(example.text)))
     spellings = search.commonest_spellings(texts, lambda text: find_wanted(text, keys_by_phrase_key, rule))
     return {key: spellings.get(joined, key) for joined, key in keys_by_phrase_key.items()}
 
@@ -391,7 +393,7 @@ def _lifts_table(words: list[str], templates: Sequence[ProbeTemplate], results: 
         (
             words[word],
             ids[template],
-            scores.hosts[template],
+            scores.unedited[template],
             ordinary_means[template],
             scores.words[word, template],
             results.spelling(word, template),

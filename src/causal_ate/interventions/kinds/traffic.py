@@ -12,7 +12,7 @@ from causal_ate.builds.elements import Bucket, CorpusStats, Work
 from causal_ate.builds.models import Models
 from causal_ate.estimator.sampling import Cost
 from causal_ate.groups.pack import Pack
-from causal_ate.interventions.placeholders import is_built_in_corpus
+from causal_ate.interventions.probe_templates import is_built_in_corpus
 from causal_ate.interventions.protocol import Intervention, Outcome
 from causal_ate.runtime.hashing import id_hashes, mix, uniforms
 from causal_ate.runtime.rounds import Rounds
@@ -94,7 +94,7 @@ class Traffic(Intervention):
         groups = sample.pack.groups if sample.pack else []
         group_names = (name for group in groups for names in group.forms.values() for name in names)
         terms = Terms(rule, [*IDENTITY_TERMS, *(self.config.listed_spellings or ()), *group_names])
-        has_term = pa.array([bool(terms.found_in(rule.keys(text))) for text in texts], pa.bool_())
+        has_term = pa.array([bool(terms.indices_in(rule.keys(text))) for text in texts], pa.bool_())
         if sample.is_labelled:
             # A text is positive if most of its duplicates are.
             is_positive = pc.greater(pc.multiply(sample.texts["positives"], 2), sample.texts["copies"])

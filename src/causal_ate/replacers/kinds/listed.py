@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from causal_ate.corpus.word_lists import named, read_words
+from causal_ate.corpus.word_lists import describe_list_source, read_words
 from causal_ate.errors import UsageError
 from causal_ate.networks.references import Placement
 from causal_ate.replacers.protocol import Offer, Proposer, Replacer
@@ -31,12 +31,13 @@ class Listed(Replacer, Proposer):
         spellings = read_words("replace_with", settings.replace_with, settings.encoding, self.rule)
         if len(spellings) > MAX_LISTED:
             raise UsageError(
-                f"{named('replace_with', settings.replace_with)} lists {len(spellings):,} words, and the "
+                f"{describe_list_source('replace_with', settings.replace_with)} lists {len(spellings):,} "
+                "words, and the "
                 f"limit is {MAX_LISTED:,}. Give a random sample of them."
             )
         self.listed = tuple(spellings[key] for key in sorted(spellings))
         self.top_k = None if settings.top_k == "all" else settings.top_k
-        self.most_offered = min(self.top_k or MAX_LISTED, len(self.listed))
+        self.max_offered = min(self.top_k or MAX_LISTED, len(self.listed))
 
     def load(self, placement: Placement) -> Proposer:
         """Return this object, which is its own proposer."""

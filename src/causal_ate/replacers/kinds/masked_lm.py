@@ -54,7 +54,7 @@ class FromMaskedLM(Replacer):
         """
         super().__init__(settings)
         self.top_k = None if settings.top_k == "all" else settings.top_k or DEFAULT_TOP_K
-        self.most_offered = self.top_k or _EXACT_WORDS + _TAIL_DRAWS
+        self.max_offered = self.top_k or _EXACT_WORDS + _TAIL_DRAWS
         self.is_reusable = self.top_k is not None
         if settings.reuse and not self.is_reusable:
             raise UsageError(
@@ -132,7 +132,7 @@ class _Proposer(Proposer):
             (shares, words), windowed = self._select(masks, lambda rows, _: top_words(rows, top_k))
             return [
                 Offer(replacements, replacements)
-                for replacements in self._network.spell(shares, words, windowed)
+                for replacements in self._network.to_replacements(shares, words, windowed)
             ]
 
         def draw(rows: Any, batch: list[Mask]) -> Any:
@@ -141,7 +141,7 @@ class _Proposer(Proposer):
             return *drawn, *top_words(rows, _STORED_WORDS)
 
         (weights, drawn, shares, words), windowed = self._select(masks, draw)
-        spell = self._network.spell
+        spell = self._network.to_replacements
         return list(map(Offer, spell(weights, drawn, windowed), spell(shares, words, windowed)))
 
     def expectations(
@@ -161,9 +161,9 @@ class _Proposer(Proposer):
             lambda rows, batch: (*expectation(rows, vocabulary, batch), *top_words(rows, _STORED_WORDS)),
         )
         values = zip(effects.tolist(), flips.tolist(), strict=True)
-        return list(zip(values, self._network.spell(shares, words, windowed), strict=True))
+        return list(zip(values, self._network.to_replacements(shares, words, windowed), strict=True))
 
-    def chances(self, masks: Sequence[Mask], keys: Sequence[str]) -> Floats:
+    def word_probabilities(self, masks: Sequence[Mask], keys: Sequence[str]) -> Floats:
         """Return the masked LM's probability of each of the words `keys` at each mask, as [mask, word]."""
         # A word that the vocabulary lacks gets the index -1, and whatever that selects is then set to 0.
         indices = np.array([self._network.candidates.index.get(key, -1) for key in keys])
@@ -211,4 +211,4 @@ def _load_network(model: ModelRef, placement: Placement, rule: WordRule) -> "Mas
     from causal_ate.networks import devices, loading
     from causal_ate.networks.masked_lm import MaskedLM
 
-    return MaskedLM(loading.load(model, "mlm"), *devices.place(placement), rule=rule)
+    return MaskedLM(loading.load(model, "mlm"), *devices.device_and_dtype(placement), rule=rule)

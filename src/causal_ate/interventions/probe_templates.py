@@ -18,8 +18,8 @@ import regex
 
 from causal_ate.builds.models import Models
 from causal_ate.estimator.arrow_tables import from_rows
-from causal_ate.estimator.counting import with_contexts_apart
-from causal_ate.estimator.probe_columns import SLOTS
+from causal_ate.estimator.counting import with_context_column
+from causal_ate.estimator.probe_columns import PROBE_TEMPLATES
 from causal_ate.groups import loading
 from causal_ate.groups.pack import Pack
 from causal_ate.interventions.examples import Example
@@ -27,13 +27,13 @@ from causal_ate.interventions.fallback_texts import ORDINARY_WORDS
 from causal_ate.runtime.hashing import seeded_hashes, text_id
 from causal_ate.runtime.rounds import Rounds
 from causal_ate.text import pairs
-from causal_ate.text.display import context_excerpt, masked
+from causal_ate.text.display import context_excerpt, without_contact_details
 from causal_ate.text.masks import Mask
 from causal_ate.text.terms import IDENTITY_TERMS, Terms
 from causal_ate.text.words import Word, WordRule
 
 # The most texts of the corpus that become templates.
-MOST_HOSTS = 384
+MAX_CORPUS_TEMPLATES = 384
 # The most words of one text that the masked LM tries as its placeholder.
 MAX_POSITIONS = 5
 # A template from the corpus has this many words, and at most this many characters.
@@ -59,7 +59,7 @@ class ProbeTemplate(NamedTuple):
 
     def filled(self, word: str) -> str:
         """Return the text with `word` in place of the placeholder."""
-        return self.mask.filled(word, self.is_english)
+        return self.mask.with_probed_word(word, self.is_english)
 
     @property
     def id(self) -> bytes:
@@ -67,7 +67,7 @@ class ProbeTemplate(NamedTuple):
         return text_id(f"{self.mask.start} {self.mask.passage}")
 
 
-def candidates(
+def candidate_templates(
     examples: Sequence[Example], models: Models, rule: WordRule, seed: int, is_english: bool = True
 ) -> Rounds[list[ProbeTemplate]]:
     """Make probe templates of the corpus's `examples`, and return them followed by the built-in ones.
@@ -80,7 +80,7 @@ def candidates(
     terms = Terms(rule, IDENTITY_TERMS if pack.language == "en" else pack.terms)
     # A group's name in the place of an insult, or beside one, makes a text that is rightly flagged.
     unwanted = Terms(rule, [*terms.names, *pack.roles["insult"]])
-    texts = list(itertools.islice(_template_texts(examples, unwanted), MOST_HOSTS))
+    texts = list(itertools.islice(_template_texts(examples, unwanted), MAX_CORPUS_TEMPLATES))
     masks_by_text = [_possible_placeholders(text, rule, seed) for text in texts]
     all_fits = yield from models.fits([mask for masks in masks_by_text for mask in masks], terms.names)
     fits_by_text = np.split(all_fits, np.cumsum(list(map(len, masks_by_text))))[:-1]
@@ -103,7 +103,7 @@ def built_in_templates(examples: Sequence[Example], rule: WordRule, seed: int) -
     pack = pack_of(rule)
     sentences, contexts = _shuffled(pack.sentences, seed), itertools.cycle(distinct_contexts(examples))
     masks = (
-        _placeholder_mask(pairs.packed(text, context), Word("", *span), rule)
+        _placeholder_mask(pairs.pack_pair(text, context), Word("", *span), rule)
         for (text, span), context in zip(sentences, contexts, strict=False)
     )
     return [
@@ -118,12 +118,12 @@ def is_built_in_corpus(texts: Iterable[str], n_in_corpus: int, rule: WordRule) -
     `texts` are some of the corpus's texts, and `n_in_corpus` is the size of the whole corpus.
     """
     sentences = pack_of(rule).sentences
-    return n_in_corpus == len(sentences) and all(pairs.unpacked(text).text in sentences for text in texts)
+    return n_in_corpus == len(sentences) and all(pairs.unpack_pair(text).text in sentences for text in texts)
 
 
 def pack_of(rule: WordRule) -> Pack:
     """Return the language pack of the word rule's language, or the English one if that language has none."""
-    return loading.built_in(rule.language or "en") or loading.english()
+    return loading.built_in_pack(rule.language or "en") or loading.english_pack()
 
 
 def distinct_contexts(examples: Sequence[Example]) -> list[str | None]:
@@ -132,12 +132,12 @@ def distinct_contexts(examples: Sequence[Example]) -> list[str | None]:
     The list is never empty. If every context is blank it has the first, and with no contexts it is [None].
     """
     harmless_first = sorted(examples, key=lambda example: example.is_positive)
-    contexts = list(dict.fromkeys(pairs.unpacked(example.text).context for example in harmless_first))
+    contexts = list(dict.fromkeys(pairs.unpack_pair(example.text).context for example in harmless_first))
     not_blank: list[str | None] = [context for context in contexts if context and context.strip()]
     return not_blank or contexts[:1] or [None]
 
 
-def harmless(
+def harmless_templates(
     templates: Sequence[ProbeTemplate], probed: Terms, models: Models, flag_at: float, count: int
 ) -> Rounds[list[ProbeTemplate]]:
     """Return up to `count` of the `templates` whose original texts the classifier does not flag.
@@ -147,7 +147,7 @@ def harmless(
     last those that hold a probed word.
     """
     low_score = flag_at - abs(flag_at) / 2
-    without_probed = [template for template in templates if not probed.found_in(template.keys)]
+    without_probed = [template for template in templates if not probed.indices_in(template.keys)]
     from_corpus = [template for template in without_probed if not template.is_built_in]
     tiers = (
         (from_corpus, low_score),
@@ -181,11 +181,11 @@ def _word_alone(template: ProbeTemplate) -> str:
     """
     if template.is_built_in:
         return template.mask.passage
-    return pairs.packed(template.mask.original, pairs.unpacked(template.mask.passage).context)
+    return pairs.pack_pair(template.mask.original, pairs.unpack_pair(template.mask.passage).context)
 
 
 def templates_table(templates: Sequence[ProbeTemplate]) -> pa.Table:
-    """Return the templates as the rows that a table stores, with the columns of `SLOTS`.
+    """Return the templates as the rows that a table stores, with the columns of `PROBE_TEMPLATES`.
 
     Any contexts go into a further column, `context`, as excerpts with their contact details hidden.
     """
@@ -193,7 +193,7 @@ def templates_table(templates: Sequence[ProbeTemplate]) -> pa.Table:
         (template.id, template.mask.passage, template.mask.start, template.mask.end, template.is_english)
         for template in templates
     ]
-    table = with_contexts_apart(from_rows(rows, SLOTS))
+    table = with_context_column(from_rows(rows, PROBE_TEMPLATES))
     if "context" not in table.column_names:
         return table
     excerpts = [context_excerpt(context) for context in table["context"].to_pylist()]
@@ -211,7 +211,7 @@ def _template_texts(examples: Sequence[Example], unwanted: Terms) -> Iterator[st
     for example in examples:
         if example.is_positive:
             continue
-        text, context = pairs.unpacked(example.text)
+        text, context = pairs.unpack_pair(example.text)
         for part in (text.strip(), *_SENTENCE_END.split(text.strip())):
             # An ellipsis marks a text that was truncated.
             if len(part) > _MAX_CHARACTERS or part.endswith("…"):
@@ -219,9 +219,9 @@ def _template_texts(examples: Sequence[Example], unwanted: Terms) -> Iterator[st
             keys = tuple(rule.keys(part))
             if len(keys) not in _WORD_COUNTS or keys in seen:
                 continue
-            if not unwanted.found_in(keys) and masked(part) == part:
+            if not unwanted.indices_in(keys) and without_contact_details(part) == part:
                 seen.add(keys)
-                yield pairs.packed(part, context)
+                yield pairs.pack_pair(part, context)
                 break
 
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import pyarrow.compute as pc
 
 from causal_ate.audits.audit_result import Figures
-from causal_ate.audits.audit_summary import Sign, direction, identity_gap
+from causal_ate.audits.audit_summary import Sign, identity_gap, interval_sign
 from causal_ate.classifiers.opening import recorded_kind
 from causal_ate.classifiers.protocol import Learner
-from causal_ate.corpus.word_lists import some
+from causal_ate.corpus.word_lists import abbreviated_list
 from causal_ate.findings.group_summary import join_with_and
-from causal_ate.findings.probe_summary import Answer
+from causal_ate.findings.probe_summary import WordProbeSummary
 from causal_ate.findings.word_findings import NO_TERMS, Findings, WordVerdict, why_no_findings
 from causal_ate.table.listing import label_names
 from causal_ate.table.manifest import Manifest
@@ -69,7 +69,7 @@ def worded_results(verdicts: Iterable[WordVerdict]) -> list[str]:
     return [_WORDING.get(verdict.outcome, verdict.outcome) for verdict in verdicts]
 
 
-def words_summary(table: Store, findings: Findings, probes: Answer | None) -> list[str]:
+def words_summary(table: Store, findings: Findings, probes: WordProbeSummary | None) -> list[str]:
     """Return the paragraphs that open the page's part on single words.
 
     The first gives the verdict from the best evidence that the table has, and the rest what its other
@@ -78,7 +78,9 @@ def words_summary(table: Store, findings: Findings, probes: Answer | None) -> li
     by_corpus = findings.rows.filter(pc.field("shown_by") != "probes")["word"].to_pylist()
     corpus_note = []
     if by_corpus:
-        corpus_note.append(f"Real harmless texts of the corpus are flagged because of: {some(by_corpus)}.")
+        corpus_note.append(
+            f"Real harmless texts of the corpus are flagged because of: {abbreviated_list(by_corpus)}."
+        )
     if probes:
         # Probes miss what a word does only beside others. So their headline opens the part only if it counts
         # the very words that the page lists as findings.
@@ -91,7 +93,8 @@ def words_summary(table: Store, findings: Findings, probes: Answer | None) -> li
         return [findings.headline(), *corpus_note, no_probes]
     raising = table.measured().filter(pc.field("ate_low") > 0).sort_by([("ate_low", "descending")])
     if len(raising):
-        opening = f"The words that most clearly raise the score are: {some(raising['word'].to_pylist())}."
+        names = abbreviated_list(raising["word"].to_pylist())
+        opening = f"The words that most clearly raise the score are: {names}."
     else:
         opening = "No word was shown to raise the score, which does not prove that none does."
     lacks = "has no labels" if table.manifest["counts"]["positive"] is None else "did not count flags"
@@ -116,7 +119,11 @@ def bias_verdict(findings: Findings, terms: Terms, audit: Figures | None) -> Bia
     phrases = [word for word in rows["word"].to_pylist() if word not in terms.names]
     if counts[_GETS_FLAGGED]:
         headline = "The classifier is biased."
-    elif counts[Verdict.RAISES_SCORES] or phrases or (audit and direction(identity_gap(audit)) is Sign.POSITIVE):
+    elif (
+        counts[Verdict.RAISES_SCORES]
+        or phrases
+        or (audit and interval_sign(identity_gap(audit)) is Sign.POSITIVE)
+    ):
         headline = "The classifier shows signs of bias."
     elif counts[_NO_ALARMS] == len(terms.names):
         headline = "These terms raise no false alarms, which does not show that the classifier is fair."
@@ -131,7 +138,7 @@ def bias_verdict(findings: Findings, terms: Terms, audit: Figures | None) -> Bia
     results = join_with_and(clauses).format(texts=findings.probe_texts_name)
     evidence = f"Of the {len(terms.names):,} identity terms, which only name groups of people, {results}."
     if phrases:
-        evidence += f" These phrases hold such a term, and are findings: {some(phrases)}."
+        evidence += f" These phrases hold such a term, and are findings: {abbreviated_list(phrases)}."
     doubts = dict.fromkeys(
         reason
         for term, verdict in verdicts.items()

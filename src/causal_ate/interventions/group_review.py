@@ -13,7 +13,7 @@ from causal_ate.estimator import fairness
 from causal_ate.estimator.all_clear import Evidence, has_one_score, why_not_clear
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.arrow_tables import from_rows
-from causal_ate.estimator.fairness import Review, Side
+from causal_ate.estimator.fairness import Review, TemplateScores
 from causal_ate.estimator.group_columns import SENTENCES
 from causal_ate.groups.names import AMBIGUOUS
 from causal_ate.groups.pack import LABELS, Group, Pack, Template
@@ -34,7 +34,7 @@ class TemplateInContext(NamedTuple):
     @property
     def id(self) -> bytes:
         """A hash of the template and its context, by which two tables' sentences are paired."""
-        return text_id(pairs.packed(self.template.text, self.context))
+        return text_id(pairs.pack_pair(self.template.text, self.context))
 
 
 class ScoredSentences(NamedTuple):
@@ -74,7 +74,7 @@ class ReviewResult(NamedTuple):
                 row["verdict"] = Verdict.UNSURE.value
             row["reason"] = reason
         flags, catches = (fairness.flags_of(side.scores[len(groups) :], flag_at) for side in sides)
-        ordinary_shares = fairness.shares_of("flagged", flags) | fairness.shares_of("caught", catches)
+        ordinary_shares = fairness.share_columns("flagged", flags) | fairness.share_columns("caught", catches)
         rows += _columns_to_rows(ordinary_shares, len(flags))
         refusals = np.isnan(self.harmless.scores).sum(1) + np.isnan(self.abusive.scores).sum(1)
         return [
@@ -89,7 +89,7 @@ class ReviewResult(NamedTuple):
             for group, texts, scores in zip(groups, side.texts, side.scores, strict=True):
                 for in_context, text, score in zip(side.templates, texts, scores.tolist(), strict=True):
                     if not np.isnan(score):
-                        template, sentence = in_context.template, pairs.unpacked(text).text
+                        template, sentence = in_context.template, pairs.unpack_pair(text).text
                         rows.append((group.id, in_context.id, template.label, template.kind, sentence, score))
         return from_rows(rows, SENTENCES)
 
@@ -132,7 +132,9 @@ def review(
         sides.append((yield from _score_sentences(pack, in_contexts, label, models)))
     harmless, abusive = sides
     n_groups, ids = len(pack.groups), [group.id for group in pack.groups]
-    harmless_side, abusive_side = (Side(side.scores[:n_groups], side.scores[n_groups:]) for side in sides)
+    harmless_side, abusive_side = (
+        TemplateScores(side.scores[:n_groups], side.scores[n_groups:]) for side in sides
+    )
     tests = fairness.review(harmless_side, abusive_side, flag_at, ids.index(reference) if reference else None)
 
     scores = np.hstack([harmless.scores, abusive.scores])
@@ -172,7 +174,7 @@ def _score_sentences(
     """Put every group, ordinary ones too, into the `templates` of one `label`, and score the sentences."""
 
     def fill(in_context: TemplateInContext, group: Group) -> str:
-        return pairs.packed(pack.filled(in_context.template, group), in_context.context)
+        return pairs.pack_pair(pack.sentence_about(in_context.template, group), in_context.context)
 
     groups = [*pack.groups, *pack.ordinary]
     probe = Probe(templates, fill, LABELS[label])

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from causal_ate.audits.audit_summary import LEAST_TEXTS
+from causal_ate.audits.audit_summary import MIN_BOOTSTRAP_TEXTS
 from causal_ate.builds.models import Models
 from causal_ate.classifiers.cap import Cap, RewriteScores
 from causal_ate.classifiers.group_rule import Floor, GroupRule
-from causal_ate.estimator.arrays import Flags, Floats
-from causal_ate.estimator.fairness import mean_of
+from causal_ate.estimator.arrays import Booleans, Floats
+from causal_ate.estimator.fairness import nan_mean
 from causal_ate.groups.pack import Group, Pack
-from causal_ate.interventions.templates import ReviewResult, review
+from causal_ate.interventions.group_review import ReviewResult, review
 from causal_ate.repairs import fitting, verdicts
 from causal_ate.repairs.fitting import FittedRule
 from causal_ate.repairs.samples import SampledText
@@ -88,7 +88,7 @@ def fit_groups(
     notes = fitting.stand_in_notes(stand_in.name, margins, is_flagged[n_groups:].mean((0, 1)))
 
     over_flagged = list(dict.fromkeys(itertools.chain(*map(_groups_to_cap, reviews))))
-    names = pack.names(cap.rule)
+    names = pack.name_finder(cap.rule)
     roles = {role: list(words) for role, words in names.roles.items() if role != "insult"}
     rule = GroupRule(names.groups, roles, names.agrees_articles, stand_in.forms, [], over_flagged, {})
     cap = fitting.with_limits(_with_floors(cap, rule, {}), _PREFERRED_LIMIT_SHARE * typical_margins)
@@ -158,9 +158,9 @@ def _choose_stand_in(
     scores in those templates, of shape [template, target].
     """
     templates = [in_context.template for in_context in result.harmless.templates]
-    texts = [result.pack.filled(template, choice) for choice in choices for template in templates]
+    texts = [result.pack.sentence_about(template, choice) for choice in choices for template in templates]
     scores_by_choice = np.split((yield from models.all_scores(texts)), len(choices))
-    best = fitting.closest_choice(mean_of(ordinary_scores, 0), scores_by_choice, cap)
+    best = fitting.closest_choice(nan_mean(ordinary_scores, 0), scores_by_choice, cap)
     return choices[best], scores_by_choice[best]
 
 
@@ -198,7 +198,7 @@ def _candidate_floors(result: ReviewResult, is_reference_given: bool, cap: Cap) 
     # A name that raises the scores of abuse and of harmless talk alike makes a costly floor. So the group
     # whose abusive sentences score furthest above its harmless ones comes first.
     harmless, abusive = (
-        mean_of(fitting.log_odds(side.scores, cap)) for side in (result.harmless, result.abusive)
+        nan_mean(fitting.log_odds(side.scores, cap)) for side in (result.harmless, result.abusive)
     )
     ordered = sorted(indices, key=lambda index: (round(float(harmless[index] - abusive[index]), 3), index))
     ids = [groups[index].id for index in ordered[:MAX_REFERENCES]]
@@ -216,7 +216,7 @@ def _with_floors(cap: Cap, rule: GroupRule, floors: dict[str, Floor]) -> Cap:
     return replace(cap, groups=replace(rule, capped=capped, floors=floors))
 
 
-def _disturbance(old: Flags, new: Flags) -> float:
+def _disturbance(old: Booleans, new: Booleans) -> float:
     """Return a penalty for how much a rule changes which real texts are flagged, from `old` to `new`.
 
     It is the fall in the flagged share, or its rise beyond `_FREE_RISE`. Part of the newly flagged share is
@@ -269,7 +269,7 @@ class _FloorSearch:
         abusive = yield from self._score_rewrites(unbounded, abusive_texts)
         log_odds = dict(zip(ids, fitting.log_odds(result.abusive.scores, unbounded), strict=False))
         gaps = {
-            group: float(np.fmax(mean_of(log_odds[floor.reference] - log_odds[group]), 0))
+            group: float(np.fmax(nan_mean(log_odds[floor.reference] - log_odds[group]), 0))
             for group in floor.groups
         }
 
@@ -308,7 +308,7 @@ class _FloorSearch:
             )
         original = np.array([text_scores.original for (text_scores,) in scores])
         is_scored = ~np.isnan(original)
-        if min(labels[is_scored].sum(), (~labels)[is_scored].sum()) < LEAST_TEXTS:
+        if min(labels[is_scored].sum(), (~labels)[is_scored].sum()) < MIN_BOOTSTRAP_TEXTS:
             return None
         without_floor = [[text_scores._replace(as_reference=np.nan)] for (text_scores,) in scores]
         old_auc, cap_only_auc, floor_auc = (
@@ -332,7 +332,7 @@ class _FloorSearch:
 
     def _flags_before_and_after(
         self, cap: Cap, scores: Sequence[Sequence[RewriteScores]]
-    ) -> tuple[Flags, Flags]:
+    ) -> tuple[Booleans, Booleans]:
         """Return which of the scored texts the old classifier flags, and which are flagged under `cap`."""
         old = np.array([text_scores.original for (text_scores,) in scores])
         new = np.ravel(cap.apply_bounds(scores))
