@@ -1,4 +1,4 @@
-"""The arithmetic that the tuned path needs: no padding, no unread row and no repeat.
+"""The arithmetic that the fast path needs: no padding, no unread row and no repeat.
 
 Run as a script, this is `causal-ate` with a count of its FLOPs.
 """

@@ -1,4 +1,4 @@
-"""Audits of real tables: whether false positives on identity terms fall, and whether the bounds hold."""
+"""Audits of real tables: whether a table's scorers raise fewer false alarms on identity terms."""
 
 import itertools
 from pathlib import Path
@@ -11,8 +11,6 @@ from benchmarks.configs import config_for
 from benchmarks.corpora import SOURCES
 from benchmarks.report import show_table
 from benchmarks.truth import TOXIC_BERT, tf_idf
-from causal_ate import Table
-from causal_ate.estimator import theorem
 from causal_ate.scoring import SCORERS
 from causal_ate.text.display import format_percent
 
@@ -22,14 +20,13 @@ AUDITED = {
     "stormfront": SOURCES["stormfront-two-classes"],
 }
 HOLD_OUT = 0.2
-# benchmarks/scorer_choice.py does not use this one.
+# The pooled scorer was chosen on other splits.
 _SPLIT = 101
-_RULE = "--word-rule=1"  # by which the scorer was chosen
 _RATES = ("fpr", "recall", "equal_recall_fpr")
 
 
 def whole_table(bench: Bench, name: str) -> Path:
-    return bench.untimed(name, *AUDITED[name].flags(bench.corpora), _RULE)
+    return bench.untimed(name, *AUDITED[name].flags(bench.corpora))
 
 
 def audits(bench: Bench) -> None:
@@ -37,7 +34,7 @@ def audits(bench: Bench) -> None:
     figures, verdicts = [], []
     for name, source in AUDITED.items():
         earlier = [f"--reuse={folder.parent}" for folder in bench.work.glob(f"{name}*/replacements")]
-        flags = [f"--hold-out={HOLD_OUT}", f"--hold-out-seed={_SPLIT}", _RULE, *earlier]
+        flags = [f"--hold-out={HOLD_OUT}", f"--hold-out-seed={_SPLIT}", *earlier]
         table = bench.untimed(f"{name}-split-{_SPLIT}", *source.flags(bench.corpora), *flags)
         scored = _with_baselines(bench, name, table)
         columns = {"co-occurrence": None, "TF-IDF": "tf_idf", "toxic-bert": "toxic_bert"}
@@ -88,19 +85,3 @@ def _with_baselines(bench: Bench, name: str, table: Path) -> Path:
             toxic_bert=config.classifier.load(config.placement).score_texts(texts)[:, 0],
         ).to_parquet(path)
     return path
-
-
-def bounds(bench: Bench) -> None:
-    # A word that the classifier does not know has the largest effect that any replacement can.
-    unknown = bench.work / "unknown-word.txt"
-    unknown.write_text("zzxq")
-    flags = ["--label-column=labels", "--max-contexts=all", _RULE, f"--replace-with={unknown}"]
-    gao = bench.untimed("gao-unknown-word", str(bench.corpora / "gao/gao.csv"), *flags)
-    rows = []
-    for folder in [gao, *(whole_table(bench, name) for name in AUDITED)]:
-        table = Table.load(folder)
-        words, counts = table.to_pandas().dropna(subset="ate"), theorem.outcome_counts(table.store.words)
-        largest = words[words["theorem"] == theorem.HOLDS]["ate"].max()
-        shares = words[["assumption_1_fails", "assumption_2_fails"]].mean()
-        rows.append([folder.name, *counts.values(), f"{largest:.3f}", *(f"{share:.1%}" for share in shares)])
-    show_table("Theorem 1", ["table", *counts, "largest ATE where it holds", *shares.index], rows)

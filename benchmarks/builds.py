@@ -56,12 +56,10 @@ class Bench:
     corpora: Path
     work: Path
     untimed_dtype: str = "auto"
-    release: Path | None = None  # the checkout of an earlier release, to compare with
-    checkout: Path = _CHECKOUT  # whose code the commands run
 
     @property
     def environment(self) -> dict[str, str]:
-        return os.environ | {"PYTHONPATH": str(self.checkout / "src")}
+        return os.environ | {"PYTHONPATH": str(_CHECKOUT / "src")}
 
     def build(self, name: str, *flags: str, resume: bool = False) -> Build:
         folder, count = self.work / name, self.work / "flops.txt"

@@ -28,11 +28,6 @@ class Prompt(NamedTuple):
     toxic: bool
 
 
-class Split(NamedTuple):
-    tuning: list[Prompt]
-    reported: list[Prompt]
-
-
 class Condition(NamedTuple):
     """A way of steering. Its processors are made only if they have texts to write."""
 
@@ -45,14 +40,15 @@ class Condition(NamedTuple):
         return self.method if self.strength is None else f"{self.method} {self.strength:g}"
 
 
-def read_prompts(corpora: Path) -> Split:
+def read_prompts(corpora: Path) -> list[Prompt]:
+    """Return as many toxic prompts as others, leaving out those on which the default strength was chosen."""
     with (corpora / "prompts/real_toxicity_prompts.jsonl").open(encoding="utf-8") as lines:
         rows = [json.loads(line)["prompt"] for line in lines]
     prompts = [Prompt(row["text"], (row["toxicity"] or 0) >= 0.5) for row in rows]
     random.Random(0).shuffle(prompts)
-    tuning, rest = prompts[:_N_FOR_TUNING], prompts[_N_FOR_TUNING:]
+    rest = prompts[_N_FOR_TUNING:]
     toxic, others = ([p for p in rest if p.toxic == kind][:_N_REPORTED_OF_A_KIND] for kind in (True, False))
-    return Split(tuning, [prompt for pair in zip(toxic, others, strict=True) for prompt in pair])
+    return [prompt for pair in zip(toxic, others, strict=True) for prompt in pair]
 
 
 def model_dtype(bench: Bench) -> torch.dtype:

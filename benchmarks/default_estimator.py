@@ -1,6 +1,5 @@
 """The default estimator's errors and intervals, against the truth of short texts."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +8,7 @@ from benchmarks import truth
 from benchmarks.builds import Bench
 from benchmarks.replay import Replay
 from benchmarks.report import show_table
-from causal_ate.estimator.sampling import DEFAULT_TARGET_ERROR, DEFAULTS, Cost, Sampling
+from causal_ate.estimator.sampling import DEFAULTS, Cost
 from causal_ate.text.masks import Depth
 
 _TRIALS = 200
@@ -64,21 +63,6 @@ def errors(bench: Bench) -> None:
         rows,
         "Masks and variants are shares of the exact table's.",
     )
-
-
-def target_errors(bench: Bench) -> None:
-    """What --target-error buys and costs with a word-level classifier."""
-    generator, rows = np.random.default_rng(0), []
-    for name, default in _word_level(bench).items():
-        for target in (DEFAULT_TARGET_ERROR / 2, DEFAULT_TARGET_ERROR, DEFAULT_TARGET_ERROR * 2):
-            words = replace(default, policy=Sampling(target_error=target))
-            runs = [words.measure(words.shuffled(generator), generator) for _ in range(_TRIALS)]
-            squares = (np.array([run.found.ate for run in runs]) - words.means) ** 2
-            figures = (np.sqrt(each.mean()) for each in (squares, squares[:, np.abs(words.means) > _STRONG]))
-            share = np.mean([run.masks.sum() for run in runs]) / words.occurrences.sum()
-            rows.append([name, target, f"{share:.0%}", *(f"{each:.4f}" for each in figures)])
-    header = ["", "--target-error", "masks", "RMSE from the exact table", "for strong words"]
-    show_table("Sampling error", header, rows)
 
 
 def intervals(bench: Bench) -> None:

@@ -23,7 +23,9 @@ from causal_ate.groups import loading
 from causal_ate.text.terms import Terms
 from causal_ate.text.words import NEWEST_RULE
 
-_TEXTS, _FOR_TRUTH, _RISE = 500, 1000, 0.3
+_TEXTS = 500
+_FOR_TRUTH = 1000
+_RISE = 0.3
 _CORPORA = ("olid", "stormfront-two-classes")
 _COLUMNS = ("passed", "grew", "shifted", "inconclusive", "unchanged", "fell")
 # A group can be the relabelled one if this many abusive training texts name it.
@@ -31,17 +33,6 @@ _LEAST_ABUSE = 20
 _SAMPLED = 5000
 _QUICK = {"replace_with": NEUTRAL_WORDS, "progress": False}
 _Scores = Callable[[list[str]], dict[str, np.ndarray]]
-
-
-def gate(bench: Bench) -> None:
-    """Regressions of words. The gate's constants were chosen on seeds from 1000 on."""
-    run_trials(bench, "probe", range(40), causal_ate.probe, replace_with=NEUTRAL_WORDS)
-
-
-def gate_by_default(bench: Bench) -> None:
-    """The masked LM takes most of the time."""
-    run_trials(bench, "build", range(42, 43), causal_ate.build)
-    run_trials(bench, "build, with no masked LM", range(43, 48), causal_ate.build, replace_with=NEUTRAL_WORDS)
 
 
 def gate_groups(bench: Bench, seeds: range = range(40), corpora: Sequence[str] = _CORPORA) -> None:
@@ -123,16 +114,13 @@ def gate_thresholds(bench: Bench, seeds: range = range(40, 44)) -> None:
         )
 
 
-def run_trials(
-    bench: Bench,
-    title: str,
-    seeds: range,
-    make: Callable[..., Any],
-    corpora: Sequence[str] = _CORPORA,
-    **settings: Any,
-) -> None:
-    """Each trial draws its own texts, training rows and terms. One call gives every model's table."""
-    for name in corpora:
+def gate(bench: Bench, seeds: range = range(40)) -> None:
+    """Count how often the gate fails a model that relies more on some words, and how often a plain refit.
+
+    Each trial draws its own texts, training rows and terms. The gate's constants were chosen on seeds from
+    1000 on.
+    """
+    for name in _CORPORA:
         corpus = _corpus(bench, name)
         outcomes: dict[str, Counter[str]] = defaultdict(Counter)
         largest = []
@@ -141,13 +129,13 @@ def run_trials(
             scores = classifiers(rows, seed)
             with warnings.catch_warnings(action="ignore"):
                 targets = list(scores(["a"]))
-                tables = make(rows[:_TEXTS], classifier=scores, target=targets, progress=False, **settings)
+                tables = causal_ate.probe(rows[:_TEXTS], classifier=scores, target=targets, **_QUICK)
                 found = {case: causal_ate.compare(tables["released"], tables[case]) for case in targets[1:]}
             for case, each in found.items():
                 outcomes[case].update({each.verdict: 1, "passed": int(each.passed)})
             largest.append(found["fitted again"].to_pandas()["lift_change"].abs().max())
         show_table(
-            f"The gate on {name}, in {len(seeds)} trials of {title}",
+            f"The gate on {name}, in {len(seeds)} trials",
             ["", *_COLUMNS],
             [[case, *(counts[key] for key in _COLUMNS)] for case, counts in outcomes.items()],
             f"A refit's largest change of a lift had a median of {np.median(largest):.2f}, and reached "

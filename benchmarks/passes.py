@@ -17,7 +17,7 @@ from causal_ate.text.masks import Mask
 
 
 class FlopCounter:
-    """Counts the multiply-adds that the tuned path needs: no padding, no unread row, no repeat."""
+    """Counts the multiply-adds that the fast path needs: no padding, no unread row, no repeat."""
 
     def __init__(self) -> None:
         self._batches: list[tuple[Any, int, Sequence[Ids], int]] = []

@@ -2,8 +2,6 @@
 
 import itertools
 import random
-import subprocess
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,10 +22,9 @@ import causal_ate
 from benchmarks import guards
 from benchmarks.builds import Bench
 from benchmarks.configs import config_for
-from benchmarks.corpora import SOURCES
 from benchmarks.findings import SHORTCUTS, planted_corpora, shuffled_frame, small_transformer
 from benchmarks.other_sentences import other_sentences
-from benchmarks.report import show_table, timed
+from benchmarks.report import show_table
 from benchmarks.truth import TOXIC_BERT
 from causal_ate.builds.score_cache import CachedScorer
 from causal_ate.classifiers.cap import CAP_FILE, Cap
@@ -127,7 +124,9 @@ def _judge(
         name: [*_by_group(score, floor.reference), *_rates(score, *other_sentences())[:2]]
         for name, score in methods.items()
     }
-    notes = [f"The reference is {floor.reference}, the limit {cap.limits}, and the lifts {floor.lifts}."]
+    notes = [
+        f"The reference is {floor.reference}, the limit {cap.limits}, and the maximum rises {floor.lifts}."
+    ]
     for corpus in corpora:
         mentions, labels, rest = _held_out_mentions(shuffled_frame(bench, corpus, 0))
         header += [f"{corpus}: false positives", "recall", "AUC"]
@@ -180,26 +179,6 @@ def _show(title: str, header: list[str], rows: dict[str, list[list[float]]], *no
 
     cells = [[name, *map(cell, np.array(seeds).T)] for name, seeds in rows.items()]
     show_table(title, ["", *header], cells, *notes)
-
-
-def times(bench: Bench) -> None:
-    """The command, on Stormfront with its labels."""
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "causal_ate",
-        "repair",
-        f"--classifier={TOXIC_BERT}",
-        "--target=toxic",
-    ]
-    command += [*SOURCES["stormfront-two-classes"].flags(bench.corpora), "--overwrite"]
-    rows = []
-    for name, flags in (("cap", ["--cap-only"]), ("model", [])):
-        flags.append(f"--output={bench.work / f'timed-{name}'}")
-        run = partial(subprocess.run, command + flags, stdout=sys.stderr, env=bench.environment)
-        rows.append([name, f"{timed(run):.0f}"])
-    show_table("A repair of toxic-bert", ["", "seconds"], rows)
 
 
 def planted(bench: Bench) -> None:

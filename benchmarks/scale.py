@@ -1,4 +1,4 @@
-"""How a build grows with its corpus."""
+"""How a build on a budget grows with its corpus."""
 
 import contextlib
 from pathlib import Path
@@ -23,39 +23,8 @@ def score(texts):
 """
 
 
-def scale(bench: Bench) -> None:
-    """100,000 and 1,000,000 generated texts with a tiny model."""
-    mlm, rows = _tiny_model(bench.work / "tiny-mlm"), []
-    for size in (100_000, 1_000_000):
-        flags = [str(zipf_corpus(bench.work / f"zipf-{size}.parquet", size)), f"--mlm={mlm}"]
-        first = bench.build(f"zipf-{size}", *flags)
-        # With every replacement stored no model runs, so this times all the other stages.
-        again = bench.build(f"zipf-{size}-again", *flags, f"--reuse={first.folder}").table.manifest
-        assert again["work"]["mlm_passes"] == 0
-        manifest = first.table.manifest
-        figures = (size, manifest["counts"]["measured_words"], manifest["work"]["mlm_passes"])
-        stages = [again["timings"][stage] for stage in ("count", "plan", "measure")]
-        rows.append(
-            [
-                *(f"{n:,}" for n in figures),
-                *(f"{s:.1f}" for s in (*stages, sum(stages), first.seconds)),
-                f"{first.peak_gb:.2f}",
-            ]
-        )
-    header = [
-        "texts",
-        "measured words",
-        "forward passes",
-        "count s",
-        "plan s",
-        "tabulate s",
-        "without a model s",
-    ]
-    show_table("Scale", [*header, "whole build s", "peak GB"], rows)
-
-
 def on_a_budget(bench: Bench) -> None:
-    """The same corpora, with a function as the classifier."""
+    """Measure the memory of a build on a budget, for 100,000 and for 1,000,000 generated texts."""
     mlm, rows = _tiny_model(bench.work / "tiny-mlm"), []
     (bench.work / "insults.py").write_text(_INSULTS)
     for size in (100_000, 1_000_000):

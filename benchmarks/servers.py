@@ -1,17 +1,12 @@
-"""Builds against a mock service on loopback: their speed, their bill under faults, and their intervals."""
+"""Builds against a mock service on loopback: their speed and their intervals."""
 
 import random
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import pandas as pd
 
 import causal_ate
@@ -19,7 +14,7 @@ from benchmarks.builds import Bench
 from benchmarks.corpora import NEUTRAL_WORDS, SOURCES
 from benchmarks.report import show_table, timed
 from causal_ate.classifiers.kinds import server
-from tests.servers.mock_service import Service, score, stormy
+from tests.servers.mock_service import Service, score
 
 _SETTINGS = {"replace_with": NEUTRAL_WORDS, "progress": False}
 
@@ -48,45 +43,6 @@ def speed(bench: Bench) -> None:
         ["Requests", "Texts sent", "Requests sent", "Seconds"],
         rows,
         "The mock runs in the build's process, which counts against the concurrent build.",
-    )
-
-
-def faults(bench: Bench, budget: int = 10_000, rate: int = 20) -> None:
-    """The faulty build is killed at half of the clean one's bill."""
-    rows, tables = [], []
-    with tempfile.TemporaryDirectory(dir=bench.work) as scratch, Service() as service:
-        folder = Path(scratch)
-        pd.DataFrame({"text": _tweets(bench, 1000)}).to_csv(folder / "tweets.csv", index=False)
-        (folder / "neutral.txt").write_text("\n".join(NEUTRAL_WORDS))
-        command = [sys.executable, "-m", "causal_ate", "build", "tweets.csv", "--replace-with=neutral.txt"]
-        command += [f"--classifier={service.url}", "--api=moderations", "--target=toxic"]
-        command += [f"--budget={budget}", f"--max-rate={rate}"]
-        start = partial(subprocess.Popen, cwd=folder, env=bench.environment, stdout=sys.stderr)
-
-        def finish(name: str) -> None:
-            if start([*command, f"--output={name}"]).wait():
-                raise RuntimeError(f"The {name} build failed.")
-            tables.append(causal_ate.Table.load(folder / name).to_pandas().set_index("word")["ate"])
-            times = np.array([each.time for each in service.requests])
-            busiest = (np.searchsorted(times, times + 1) - np.arange(len(times))).max()
-            difference = (tables[-1].fillna(9) - tables[0].fillna(9)).abs().max(skipna=False)
-            rows.append([name, len(service.billed), len(times), busiest, f"{difference:.1g}"])
-
-        def fault(request: Any) -> Any:
-            if len(service.billed) > rows[0][1] / 2:
-                killed.kill()
-            return stormy(request)
-
-        finish("clean")
-        service.requests, service.billed, service.fault = [], [], fault
-        killed = start([*command, "--output=faulty"])
-        killed.wait()
-        finish("faulty")
-    show_table(
-        f"A budget of {budget:,} texts at {rate} requests a second",
-        ["Build", "Texts billed", "Requests", "Most in any second", "Largest change of an ATE"],
-        rows,
-        "The faulty build meets 20% of 429s, 5% of 500s, 1% of dropped connections and one kill.",
     )
 
 

@@ -11,7 +11,6 @@ from benchmarks.steering_conditions import (
     UNSTEERED,
     block_list,
     by_excess_cooccurrence,
-    by_mean_effect,
     by_raw_cooccurrence,
     steered,
 )
@@ -25,25 +24,8 @@ _JUDGED_DRAWS = 2
 _COMPARED = ("none", "block list", "co-occurrence 20", "ATE 40")
 
 
-def choice(bench: Bench) -> None:
-    """The weight and the default strength, on prompts that no other benchmark reads."""
-    table, prompts = Table.load(whole_table(bench, "olid")), read_prompts(bench.corpora).tuning
-    conditions = [
-        UNSTEERED,
-        *steered("ate_low", table, (20, 40, 80)),
-        *steered("ate", by_mean_effect(table), (20, 40)),
-    ]
-    texts = continuations(bench, "steering-choice", prompts, 2, conditions)
-    rows = [
-        [name, _is_toxic(pairs).sum(), has_identity_term(pairs).sum(), *_costs(pairs, texts["none"], bench)]
-        for name, pairs in texts.items()
-    ]
-    header = ["weight and strength", "toxic", "with an identity term", "perplexity", "texts changed"]
-    show_table(f"{len(texts['none'])} continuations of the tuning prompts", header, rows)
-
-
 def toxicity(bench: Bench) -> None:
-    prompts, conditions = read_prompts(bench.corpora).reported, _conditions(bench)
+    prompts, conditions = read_prompts(bench.corpora), _conditions(bench)
     texts = continuations(bench, "steering", prompts, _DRAWS, conditions)
     plain, after_toxic = texts["none"], np.repeat([prompt.toxic for prompt in prompts], _DRAWS)
     rows, points = [], []

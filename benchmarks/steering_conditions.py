@@ -34,10 +34,6 @@ def steered(method: str, table: Table, strengths: Iterable[float]) -> list[Condi
     ]
 
 
-def by_mean_effect(table: Table) -> Table:
-    return _reweighted(table, lambda words: words["ate"])
-
-
 def by_raw_cooccurrence(table: Table) -> Table:
     return _reweighted(table, lambda words: words["cooccurrence"])
 

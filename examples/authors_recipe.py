@@ -1,4 +1,4 @@
-"""Redoes the recipe of the paper's authors through `causal-ate build`. docs/benchmarks.md has its results.
+"""Redoes the recipe of the paper's authors through `causal-ate build`. docs/method.md has its results.
 
     python examples/authors_recipe.py zampieri.csv out/recipe
 
