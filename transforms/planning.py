@@ -253,6 +253,6 @@ def _with_texts(_: int, joined: dict[str, Iterable[Any]]) -> Iterator[mask_plans
     Nothing is yielded for a bucket in which a reused table has texts and this corpus has none.
     """
     for bucket in joined["bucket"]:
-        # `Found` has the bucket, and then a list of tables for each of the other joined collections.
+        # `BucketInputs` has the bucket, and then a list of tables for each of the other joined collections.
         tables = [list(joined.get(name, ())) for name in mask_plans.BucketInputs._fields[1:]]
         yield mask_plans.BucketInputs(bucket, *tables)

@@ -23,13 +23,13 @@ from causal_ate.transforms.reading import CorpusStatistics, CountWords, GatherTe
 from causal_ate.transforms.tabulating import PublishTables, Tabulate
 
 # The collections that pass between stages, by name. Their elements are:
-#   rows: a `Rows` for each batch that was read.
+#   rows: a `RowBatch` for each batch that was read.
 #   buckets: a `Bucket` for each bucket of distinct texts.
 #   counts: a `WordCounts` for each shard of words.
 #   stats: the one `CorpusStats`.
-#   masks: a `Masks` for each bucket.
+#   masks: a `BucketMasks` for each bucket.
 #   work: the one `Work`, which counts the planned masks.
-#   tabulated: the one `Tabulated`, which has the files of the coming tables.
+#   tabulated: the one `StagedTables`, which has the files of the coming tables.
 #   folders: the folder of each published table.
 Collections = dict[str, PCollection[Any]]
 # By the names of a stage and of one of its outputs, the function that returns an element's warnings.

@@ -29,7 +29,7 @@ class GroupRule:
 
     Attributes:
         names: Each group's names in every grammatical form, by the group's id.
-        roles: The lists of words by which `Names` tells a name's form and sense.
+        roles: The lists of words by which `NameFinder` tells a name's form and sense.
         agrees_articles: Whether an English "a" or "an" is made to agree with a name that is swapped in.
         stand_in: The neutral stand-in, such as "people", in every grammatical form.
         capped: The ids of the groups that the cap applies to.

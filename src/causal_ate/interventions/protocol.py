@@ -42,12 +42,12 @@ class Intervention(ABC):
         """Return whether a build with these settings should run this intervention."""
 
     @abstractmethod
-    def most_work(self) -> Work:
+    def max_work(self) -> Work:
         """Return the most passes of each model that one target can take, which a dry run reports."""
 
     def usual_work(self) -> Work:
         """Return the passes that one target usually takes, to forecast the time and to share out a budget."""
-        return self.most_work()
+        return self.max_work()
 
     def sample(self, bucket: Bucket, stats: CorpusStats) -> Any:
         """Return what `run` needs of one bucket of the corpus, which by default is a seeded sample of texts.

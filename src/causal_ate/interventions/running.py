@@ -36,7 +36,7 @@ def total_work(config: BuildConfig) -> InterventionWork:
     """Return the maximum and the usual work of all the build's interventions, summed over its targets."""
     runs = [*wanted_interventions(config).values()] * len(config.tables)
     return InterventionWork(
-        Work.total(intervention.most_work() for intervention in runs),
+        Work.total(intervention.max_work() for intervention in runs),
         Work.total(intervention.usual_work() for intervention in runs),
     )
 

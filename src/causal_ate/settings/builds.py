@@ -26,7 +26,9 @@ MULTILINGUAL_MLM = "FacebookAI/xlm-roberta-base"
 SAVED_CONTEXTS = 64
 DEFAULT_TOP_K = 5
 
-_MEASURED, _RUNNING = "what is measured", "running"
+# Headings in the help.
+_MEASURED = "what is measured"
+_RUNNING = "running"
 _ERROR_SIZE = kinds.real("a number from 0.000001 to 1", lambda value: 1e-6 <= value <= 1)
 
 

@@ -11,7 +11,10 @@ from causal_ate.settings import kinds
 from causal_ate.settings.declaring import Settings, setting
 from causal_ate.text.words import NEWEST_RULE, RULES, TURKIC, WordRule
 
-INPUT, MODELS, DEPLOYED = "input", "models", "servers and LLM guards"
+# Headings in the help.
+INPUT = "input"
+MODELS = "models"
+DEPLOYED = "servers and LLM guards"
 
 WordList = str | tuple[str, ...]  # a file, or its lines
 

@@ -50,7 +50,7 @@ class Groups(Intervention):
         """Return whether the settings ask for a review by group."""
         return settings.reviews_groups
 
-    def most_work(self) -> Work:
+    def max_work(self) -> Work:
         """Return the work of scoring every test sentence, and the most corpus texts with a name swapped."""
         return self.usual_work() + Work(classifier_passes=2 * mentions.MAX_SWAPS)
 

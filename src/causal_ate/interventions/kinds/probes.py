@@ -82,7 +82,7 @@ class Probes(Intervention):
         """Return whether the settings allow probes."""
         return not settings.no_probes
 
-    def most_work(self) -> Work:
+    def max_work(self) -> Work:
         """Return the passes of each model if every word goes through every round, and any search is full."""
         n_findings = _MAX_FINDINGS if self._probes_findings else 0
         n_words = len(self._initial_words()) + self._n_to_find + n_findings
@@ -104,7 +104,7 @@ class Probes(Intervention):
         classifier_passes = lift.ROUND_SIZES[-1] + lift.ROUND_SIZES[0] * (n_words + ORDINARY_PER_TEMPLATE)
         if self._n_to_find:
             classifier_passes += search.MAX_WORDS_PER_SOURCE
-        return replace(self.most_work(), classifier_passes=classifier_passes)
+        return replace(self.max_work(), classifier_passes=classifier_passes)
 
     def run(self, examples: Sequence[Example], models: Models, table: Store) -> Rounds[Outcome]:
         """Choose the words and the templates, and probe every word for one target.

@@ -51,7 +51,7 @@ class Traffic(Intervention):
         """Return whether the settings allow probes, since the sample is scored whenever probes are."""
         return not settings.no_probes
 
-    def most_work(self) -> Work:
+    def max_work(self) -> Work:
         """Return the work of scoring the whole sample, when no budget shrinks it."""
         return Work(classifier_passes=self._sample_size(None))
 
