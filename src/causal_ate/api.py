@@ -305,7 +305,7 @@ def _build_each_language(
         if not isinstance(result, dict):
             return result
         for target, table in result.items():
-            name_parts = [str(settings.language)] if len(by_language) > 1 else []
+            name_parts = [settings.language] if settings.language and len(by_language) > 1 else []
             if len(result) > 1:
                 name_parts.append(target)
             tables["/".join(name_parts)] = table

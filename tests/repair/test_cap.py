@@ -203,8 +203,7 @@ def test_the_summary_calls_a_numbered_target_a_class_and_ends_with_how_to_use_th
     assert "  False alarms fell by 100.0 points, from 100.0% to 0.0%." in lines
     assert lines[-4:] == [
         "The repair is in fixed. To apply it in Python:",
-        "  repair = causal_ate.Repair.load('fixed')",
-        "  new_classifier = repair.wrap(old_classifier)",
+        "  new_classifier = causal_ate.Repair.load(that_folder).wrap(old_classifier)",
         "To review or audit it, give `classifier` as fixed+NAME, where NAME is the old classifier.",
     ]
 

@@ -161,7 +161,7 @@ def _other_scorers(audit: dict[str, Any]) -> list[str]:
 
 
 def _featured_scorers(audit: dict[str, Any]) -> list[str]:
-    """Return the scorers that the summary describes: the candidates, or else the table's better scorer."""
+    """Return the scorers that the summary describes: the candidates, or else the table's pooled scorer."""
     if candidates := candidates_of(audit):
         return candidates
     others = _other_scorers(audit)

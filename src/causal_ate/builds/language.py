@@ -55,7 +55,7 @@ def with_language(
 
 
 def _foreign_language(keys: pa.ListArray) -> str | None:
-    """Return the code of the language pack, other than English, that most texts fit, or None if none fits.
+    """Return the code of the non-English pack that fits the most texts, or None if none fits well enough.
 
     `keys` holds a list of words for each text.
     """

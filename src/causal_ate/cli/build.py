@@ -40,7 +40,7 @@ _MAIN_SETTINGS = (
 # How the classifier's logits became scores, and how to change that.
 _ACTIVATIONS = {
     "softmax": "a softmax over the labels; if a text can have several, use `activation=sigmoid`",
-    "sigmoid": "a sigmoid of each label; if a text has exactly one of several, use `activation=softmax`",
+    "sigmoid": "a sigmoid for each label; if every text has exactly one label, use `activation=softmax`",
     "none": "the model's raw output; for probabilities, choose an `activation`",
 }
 # The manifest's names of the stages, where they would mean nothing to a reader.
@@ -157,7 +157,7 @@ def _words_line(manifest: Manifest) -> str:
     # The manifest's "masks" are the occurrences of words that were replaced.
     line += f", by replacing them in {counts['masks']:,} places"
     if work["masks_reused"]:
-        line += f"; {work['masks_reused']:,} of those results were reused from another table"
+        line += f"; another table saved work on {work['masks_reused']:,} of those"
     if work["masks_resumed"]:
-        line += f"; {work['masks_resumed']:,} of those results were resumed from an earlier run"
+        line += f"; an earlier run had finished {work['masks_resumed']:,} of those"
     return line

@@ -53,7 +53,7 @@ class Comparison:
         """The gate's verdict on the candidate.
 
         "grew" means that bias grew: B is clearly worse for a group, or relies more on a word. "shifted" means
-        that B flags far more or far fewer texts, whichever group they name. "inconclusive" means that the
+        that B flags far more or far fewer texts of some kind. "inconclusive" means that the
         evidence does not settle it. "fell" (bias fell) and "unchanged" are the two that pass.
         """
         return self._worst_gate.verdict

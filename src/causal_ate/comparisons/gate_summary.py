@@ -26,7 +26,7 @@ _MIN_BASE_OF_PERCENTAGE = 0.001
 # What each of the gate's verdicts means. {a} is the baseline and {b} the candidate.
 _MEANINGS = {
     Verdict.GREW: "bias grew, so {b} is less fair than {a}",
-    Verdict.SHIFTED: "{b} flags far more or far fewer texts than {a}, whichever group they name",
+    Verdict.SHIFTED: "{b} flags far more or far fewer texts of some kind than {a}, and no group stands out",
     Verdict.INCONCLUSIVE: "the evidence does not settle whether {b} is less fair than {a}",
     Verdict.UNCHANGED: "{b} is no worse than {a}",
     Verdict.FELL: "bias fell, so {b} is fairer than {a}",
@@ -349,7 +349,7 @@ def _groups_grid(gate: Gate) -> Grid:
         elif row["worse"]:
             change = "may be worse"
         elif row in slightly_worse:
-            change = "worse, but passes"
+            change = "worse, by too little to fail"
         elif row in improved:
             change = "better"
         else:
@@ -415,9 +415,8 @@ def _word_limits_and_figures(gate: Gate) -> list[str]:
     if gate.is_rescaled:
         sentences.append(f"{b}'s lifts and effects are given on the scale of A's scores.")
     if words.compared:
-        n_changed = f"{len(words.changed):,}" if len(words.changed) else "None"
         sentences.append(
-            f"{n_changed} of {_with_count(len(words.rows), 'word')} changed by more than "
+            f"{len(words.changed):,} of {_with_count(len(words.rows), 'word')} changed by more than "
             f"chance in either direction, at a false discovery rate of {gate.settings.fdr:g}."
         )
     return sentences

@@ -95,7 +95,8 @@ def find_shifts(a: Side, b: Side, rescaled: Side, reviews: tuple[Review, Review]
         elif is_harmful and abs(rate.after - rate.before) >= _SUSPECT_MOVE:
             doubts.append(f"{b.letter} may flag {change}.")
         elif f"{rate.before:.1%}" == f"{rate.after:.1%}":
-            notes.append(f"Both flag {f'{rate.after:.1%}' if rate.after else 'none'} of the {rate.kind}.")
+            share = f"{rate.after:.1%}" if rate.before or rate.after else "none"
+            notes.append(f"Both flag {share} of the {rate.kind}.")
         else:
             notes.append(f"A flags {rate.before:.1%} of the {rate.kind}, and {b.letter} {rate.after:.1%}.")
 

@@ -126,8 +126,8 @@ def _cap_usage(folder: str, has_passed: bool) -> Iterator[str]:
     else:
         yield f"The repair is in {folder}, because it did not pass."
         yield "If you accept its figures, apply it from there in Python:"
-    yield f"{_INDENT}repair = causal_ate.Repair.load({folder!r})"
-    yield f"{_INDENT}new_classifier = repair.wrap(old_classifier)"
+    # The path is left out of the statement, because a long line would be wrapped.
+    yield f"{_INDENT}new_classifier = causal_ate.Repair.load(that_folder).wrap(old_classifier)"
     yield f"To review or audit it, give `classifier` as {folder}+NAME, where NAME is the old classifier."
 
 
@@ -239,7 +239,7 @@ class _TargetSummary:
             or_no_floor = ", or `no_floor=True`" if self.target.get("floor") else ""
             yield f"Try a lower `strength`{or_no_floor}."
         elif verdict == Verdict.NO_HELP:
-            yield f"{opening}: it shows no significant gain."
+            yield f"{opening}: it shows no gain that is both clear and large enough."
             # A stored note names the cause, and has advice of its own.
             if not self.target.get("notes"):
                 has_cap_passed = self.target["verdicts"].get(CAP) in verdicts.PASSING

@@ -61,7 +61,7 @@ def _share_of_largest(values: Floats) -> Floats:
 def label_names(manifest: Manifest) -> tuple[str, str]:
     """Return the names to print for the negative and for the positive texts, in that order.
 
-    They are the corpus's own labels where those are words, and otherwise "harmless" and "harmful". The name
+    They are the corpus's own labels where those are words, and otherwise "harmless" and "abusive". The name
     "negative" is never made up, since readers take it for "nasty".
     """
     settings = manifest["settings"]
