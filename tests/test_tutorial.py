@@ -48,10 +48,16 @@ def test_each_command_prints_what_the_tutorial_shows(tmp_path, monkeypatch, caps
     monkeypatch.chdir(tmp_path)
     assert len(STEPS) == PAGE.count("$ causal-ate") >= 6
 
+    outputs = []
     for command, shown in STEPS:
         outcome = run(*shlex.split(command))
         assert outcome.status == 0, outcome.err
         assert shows(shown, outcome.out), f"causal-ate {command} printed:\n{outcome.out}"
+        outputs.append(outcome.out)
+
+    # The README opens with the output of the tutorial's first command.
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert shows(re.search(r"^\$ causal-ate probe.*?\n(.*?)^```", readme, re.M | re.S)[1], outputs[0])
 
     ((program, shown),) = re.findall(r"```python\n(.*?)```\n\n```\n(.*?)```", PAGE, re.S)
     capsys.readouterr()
