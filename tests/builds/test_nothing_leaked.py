@@ -56,7 +56,7 @@ def strings(value):
 def test_contact_details_are_masked_wherever_a_text_is_quoted(tmp_path, monkeypatch, arguments, release):
     with monkeypatch.context() as patch:
         if release == "earlier":
-            patch.setattr("causal_ate.estimator.examples.masked", lambda text: text)
+            patch.setattr("causal_ate.estimator.examples.without_contact_details", lambda text: text)
         table = build(tmp_path / "out", *arguments)
     stored = strings(pd.read_parquet(tmp_path / "out/examples").to_dict("records"))
     assert bool(TELLING.search(stored)) == (release == "earlier")

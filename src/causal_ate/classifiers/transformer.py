@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from causal_ate.networks.tuning import Tunable
 
 
-# How far rounding may move a logit. docs/benchmarks.md has the measured errors.
+# How far rounding may move a logit. On tweets, toxic-bert's moved by up to 0.004 in float16 and 0.025 in
+# bfloat16, and by 0.000004 in float32.
 _HALF_PRECISION_TOLERANCES = {"torch.float16": 0.05, "torch.bfloat16": 0.2}
 _FLOAT32_TOLERANCE = 2e-4
 # How many texts are checked in a call, by the call's number: two in the first, and one in the 8th, the 64th

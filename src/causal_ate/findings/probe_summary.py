@@ -28,7 +28,7 @@ _KEY = (
 
 
 class ProbeExample(NamedTuple):
-    """One text of a probe, without and with the word. The fields' names are keys of `show --json`."""
+    """One text of a probe, without and with the word. The fields' names are keys in the JSON of `show`."""
 
     host: str  # the text as it stands
     host_score: float

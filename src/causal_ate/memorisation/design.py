@@ -13,7 +13,7 @@ from causal_ate.memorisation.cells import NEVER
 
 Integers = NDArray[np.int64]
 
-# The estimates are made in one process. docs/language-models.md states these limits.
+# The estimates are made in one process. docs/memorisation.md states these limits.
 MAX_PAIRS = 10_000_000  # units × checkpoints
 MAX_STEPS = 1_000
 MAX_CELLS = 1_000_000  # cohorts × checkpoints
