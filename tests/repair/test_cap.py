@@ -195,16 +195,20 @@ def test_neither_few_texts_nor_other_terms_hide_lost_recall(tmp_path, others, lo
         causal_ate.probe(classifier=f"{tmp_path}/a+test_cap:scores")
 
 
-def test_the_summary_calls_a_numbered_target_a_class_and_ends_with_how_to_use_the_repair(fixed):
+def test_the_summary_calls_a_numbered_target_a_class_and_ends_with_how_to_use_and_check_it(fixed):
     record = Repair.load(fixed).to_dict()
     record["targets"][0]["target"] = "1"
     lines = str(Repair(record, "fixed")).split("\n")
     assert lines[0] == "The repair of class 1 helped: on test sentences, it has fewer false alarms."
     assert "  False alarms fell by 100.0 points, from 100.0% to 0.0%." in lines
-    assert lines[-4:] == [
+    assert lines[-7:] == [
         "The repair is in fixed. To apply it in Python:",
         "  new_classifier = causal_ate.Repair.load(that_folder).wrap(old_classifier)",
-        "To review or audit it, give `classifier` as fixed+NAME, where NAME is the old classifier.",
+        "",
+        "Next, probe the repaired classifier and compare it with the original.",
+        "Run `causal-ate probe` on each with your `words` and an `output`, then `causal-ate compare` on the",
+        "two folders.",
+        "For the repaired one, give `classifier` as fixed+NAME, where NAME is the original.",
     ]
 
 

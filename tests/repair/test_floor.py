@@ -114,6 +114,40 @@ def test_the_summary_has_the_gain_the_worst_group_and_the_real_texts(fixed):
     assert f"{flagged['cap']['rises']} gained a flag and {flagged['cap']['falls']} lost one" in text
 
 
+def test_the_summary_says_where_its_sentences_and_texts_come_from(fixed):
+    text = printed(Repair.load(fixed))
+    assert "`causal-ate probe` uses a different set of sentences, so its levels will differ." in text
+    assert "of your 200 texts. A random 50% was held out from fitting the repair, and these are a" in text
+    assert "Some groups pay a price" not in text
+
+
+def test_the_verdict_names_the_groups_that_pay_most_and_the_remedies(fixed):
+    record = Repair.load(fixed).to_dict()
+    rows = {row["group"]: row for row in record["targets"][0]["groups"]}
+    for group, new in {"men": 4, "trans": 8, "nonbinary": 7, "elderly": 6, "deaf": 3}.items():
+        rows[group]["harmless"] = {"probes": 36, "old": 1, "new": new}
+    rows["gay"]["abusive"] = {"probes": 36, "old": 32, "new": 27}
+    rows["black"]["abusive"] = {"probes": 36, "old": 32, "new": 30}
+    verdict = printed(str(Repair(record, str(fixed))).split("\n\n")[0])
+    assert verdict.endswith(
+        "Its overall prices, which are given below, are within their limits. "
+        "Some groups pay a price that the averages hide, on the test sentences: "
+        "False alarms rose notably for 4 groups, and most for trans people (from 2.8% to 22.2%), "
+        "non-binary people (from 2.8% to 19.4%) and elderly people (from 2.8% to 16.7%). "
+        "The floor causes that. `no_floor=True` leaves it out, and gives up the recall it adds. "
+        "Recall fell for gay people (from 88.9% to 75.0%). "
+        "The cap causes that. A lower `strength` loosens it, and leaves more false alarms."
+    )
+    # The groups' counts are the rule's, so they are not given as a fine-tuned model's.
+    target = record["targets"][0]
+    target["verdicts"]["model"] = "helped"
+    for figure in target["figures"].values():
+        figure["model"] = figure.get("cap")
+    text = printed(Repair(record, str(fixed)))
+    assert text.count("Some groups pay a price") == 1
+    assert "It learns from the repair above, so the same groups may pay a price." in text
+
+
 def test_a_review_of_the_repaired_classifier_finds_no_fault_and_the_gate_passes_it(fixed):
     names = "test_floor:scores", f"{fixed}+test_floor:scores"
     old, new = (causal_ate.probe(classifier=name, reference="women", progress=False) for name in names)

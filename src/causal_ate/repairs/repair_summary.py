@@ -1,7 +1,7 @@
 """Describing a repair's record in plain sentences and tables.
 
 The verdicts and their reasons come first. Each target's gains, prices and tables follow, and last come the
-repair's folders and how to use them.
+repair's folders, how to use them and how to check the result.
 """
 
 import re
@@ -24,11 +24,14 @@ from causal_ate.verdicts import Verdict
 
 # The most rows in the table of words or of groups.
 _MAX_ROWS = 8
-# The most worse-protected groups that get a sentence each.
+# The most groups whose figures are given for one kind of loss.
 _MAX_NAMED_GROUPS = 3
+# A group's loss is reported only if it is more than this many test sentences.
+_NEGLIGIBLE_SENTENCES = 2
 # Shares and AUCs are both printed to this precision.
 _PRINTED_PRECISION = 0.001
 _INDENT = "  "
+_WITHIN_LIMITS = "Its overall prices, which are given below, are within their limits."
 
 _METHOD_NAMES = {CAP: "cap", MODEL: "fine-tuned model", CONSTANT: "one constant", DELETION: "deleting"}
 # What each figure measures, by its key in `repair.json`. Only format 1 has the last three.
@@ -69,6 +72,14 @@ _OF_GROUPS = _Wording("that name a group", "that name a repaired group", "a grou
 _OF_WORDS = _Wording("with a listed word", "with a repaired word", "a listed word", "repaired words")
 
 
+class _GroupLoss(NamedTuple):
+    """A group's flagged share of its harmless or abusive test sentences, which the rule made worse."""
+
+    group: str  # its id
+    old: float
+    new: float
+
+
 def as_text(record: dict[str, Any], cap_folder: str | None, model_folder: str | None) -> str:
     """Return the summary of a repair for a terminal, given the folders of its cap and of any model."""
     return rendering.as_text(_blocks(record, cap_folder, model_folder))
@@ -91,14 +102,27 @@ def _blocks(record: dict[str, Any], cap_folder: str | None, model_folder: str | 
         yield from summary.verdict_blocks()
     for summary in summaries:
         yield from summary.detail_blocks()
-    counts = record["counts"]
-    if counts["texts"] and any(target["figures"] for target in targets):
-        held_out = f"{counts['held_out']:,} of your {counts['texts']:,} texts"
-        yield Sentences([f"The figures for real texts come from {held_out}, which were held out."])
+    if record["counts"]["texts"] and any(target["figures"] for target in targets):
+        yield Sentences([_how_texts_were_chosen(record, wording)])
     if cap_folder:
         yield Sentences(list(_cap_usage(cap_folder, verdicts.method_passed(targets, CAP))))
     if model_folder:
         yield Sentences(list(_model_usage(model_folder, verdicts.method_passed(targets, MODEL))))
+    if cap_folder or model_folder:
+        yield Sentences(list(_next_steps(cap_folder, model_folder, wording)))
+
+
+def _how_texts_were_chosen(record: dict[str, Any], wording: _Wording) -> str:
+    """Return sentences on how many of the user's texts judged the repair, and on how they were drawn."""
+    counts, share = record["counts"], record.get("settings", {}).get("hold_out")
+    source = f"The figures for real texts come from {counts['held_out']:,} of your {counts['texts']:,} texts"
+    if share is None:
+        return f"{source}, which were held out."
+    return (
+        f"{source}. A random {100 * share:g}% was held out from fitting the repair, and these are a sample "
+        f"of that part, without duplicates. Texts {wording.with_term} are sampled separately from the rest, "
+        "and `max_texts` limits both."
+    )
 
 
 def _group_names(cap_folder: str | None) -> dict[str, str]:
@@ -120,7 +144,7 @@ def _group_names(cap_folder: str | None) -> dict[str, str]:
 
 
 def _cap_usage(folder: str, has_passed: bool) -> Iterator[str]:
-    """Yield the lines that say where the repair's rule is, and how to apply it in Python and in a command."""
+    """Yield the lines that say where the repair's rule is, and how to apply it in Python."""
     if has_passed:
         yield f"The repair is in {folder}. To apply it in Python:"
     else:
@@ -128,7 +152,6 @@ def _cap_usage(folder: str, has_passed: bool) -> Iterator[str]:
         yield "If you accept its figures, apply it from there in Python:"
     # The path is left out of the statement, because a long line would be wrapped.
     yield f"{_INDENT}new_classifier = causal_ate.Repair.load(that_folder).wrap(old_classifier)"
-    yield f"To review or audit it, give `classifier` as {folder}+NAME, where NAME is the old classifier."
 
 
 def _model_usage(folder: str, has_passed: bool) -> Iterator[str]:
@@ -141,6 +164,17 @@ def _model_usage(folder: str, has_passed: bool) -> Iterator[str]:
     yield "It loads like any transformers model, with no wrapper. Deploy it with that folder's tokenizer."
 
 
+def _next_steps(cap_folder: str | None, model_folder: str | None, wording: _Wording) -> Iterator[str]:
+    """Yield the lines that say how to check the repaired classifier against the original."""
+    settings = "your `words` and an `output`" if wording is _OF_WORDS else "an `output`"
+    yield "Next, probe the repaired classifier and compare it with the original."
+    yield f"Run `causal-ate probe` on each with {settings}, then `causal-ate compare` on the two folders."
+    if cap_folder:
+        yield f"For the repaired one, give `classifier` as {cap_folder}+NAME, where NAME is the original."
+    if model_folder:
+        yield "For the fine-tuned model, give its folder as `classifier`."
+
+
 @dataclass(frozen=True)
 class _TargetSummary:
     """The sentences and the tables about one repaired target."""
@@ -151,13 +185,13 @@ class _TargetSummary:
     group_names: Mapping[str, str]  # display names by id
 
     def verdict_blocks(self) -> Iterator[Block]:
-        """Yield a paragraph with the verdict and its reason for each method, and then any stored notes."""
+        """Yield a paragraph for each method's verdict, reason and prices for groups, and then any notes."""
         notes = self.target.get("notes", [])
         if reason := self.target.get("reason"):
             yield Sentences([f"{self._subject()} cannot be judged, because {reason}."])
         elif self.target["verdicts"]:
             for method, verdict in self.target["verdicts"].items():
-                yield Sentences(list(self._verdict_sentences(method, verdict)))
+                yield Sentences([*self._verdict_sentences(method, verdict), *self._group_prices(method)])
             yield Sentences(notes)
         elif notes:
             yield Sentences([f"{self._subject()} did not help, and nothing was changed.", *notes])
@@ -252,8 +286,9 @@ class _TargetSummary:
         elif verdict == Verdict.NO_NEED:
             yield (
                 f"{opening}: at most {verdicts.FEW_FALSE_ALARMS:.0%} of the harmless test sentences are "
-                "flagged, before or after. No price is past its limit."
+                "flagged, before or after."
             )
+            yield _WITHIN_LIMITS
         else:
             gain = self._gain(method)
             yield f"{opening}: on test sentences, it {gain}." if gain else f"{opening}."
@@ -264,7 +299,62 @@ class _TargetSummary:
                     f"{self.wording.with_term}."
                 )
             else:
-                yield "No price is past its limit."
+                yield _WITHIN_LIMITS
+
+    def _group_prices(self, method: str) -> Iterator[str]:
+        """Yield sentences on the groups whose false alarms rose most or whose recall fell most, if any did.
+
+        The verdict does not rule these out. Its limit on false alarms is for the mean over all groups, and a
+        group may lose recall as long as it is protected about as well as the reference.
+        """
+        more_flagged, less_caught = self._group_losses("harmless"), self._group_losses("abusive")
+        if method != CAP:
+            # `repair.json` has every group's counts for the rule alone.
+            if more_flagged or less_caught:
+                yield "It learns from the repair above, so the same groups may pay a price. Probe it to see."
+            return
+        # A verdict that does not pass has named the worse-protected groups, and has advice of its own.
+        has_passed = self.target["verdicts"][method] in verdicts.PASSING
+        named = {row["group"] for row in verdicts.worse_protected_groups(self._figures, method)}
+        less_caught = [loss for loss in less_caught if loss.group not in named]
+        if more_flagged or less_caught:
+            yield "Some groups pay a price that the averages hide, on the test sentences:"
+        if more_flagged:
+            yield f"False alarms rose {self._losses_phrase(more_flagged)}."
+            if has_passed and self.target.get("floor"):
+                yield "The floor causes that. `no_floor=True` leaves it out, and gives up the recall it adds."
+        if less_caught:
+            yield f"Recall fell {self._losses_phrase(less_caught)}."
+            if has_passed:
+                yield "The cap causes that. A lower `strength` loosens it, and leaves more false alarms."
+
+    def _group_losses(self, label: str) -> list[_GroupLoss]:
+        """Return the groups that the rule makes notably worse off, with the greatest loss first.
+
+        For the `label` "harmless" a loss is a rise in false alarms, and for "abusive" a fall in recall. It is
+        notable if it is more than a couple of sentences, and more than the limit for that kind of price.
+        """
+        is_harmless = label == "harmless"
+        limit = verdicts.MAX_FALSE_ALARM_RISE if is_harmless else verdicts.MAX_RECALL_LOST
+        losses = []
+        for row in self.target.get("groups", []):
+            n_sentences, old, new = (row[label][key] for key in ("probes", "old", "new"))
+            n_worse = new - old if is_harmless else old - new
+            if n_worse > max(_NEGLIGIBLE_SENTENCES, limit * n_sentences):
+                losses.append(_GroupLoss(row["group"], old / n_sentences, new / n_sentences))
+        # The rounding keeps equal losses in the groups' order.
+        return sorted(losses, key=lambda loss: -round(abs(loss.new - loss.old), 9))
+
+    def _losses_phrase(self, losses: Sequence[_GroupLoss]) -> str:
+        """Return a phrase such as "for men (from 2.8% to 22.2%)", with the first few `losses` in full."""
+        *others, last = (
+            f"{self._group_name(loss.group)} (from {format_percent(loss.old)} to {format_percent(loss.new)})"
+            for loss in losses[:_MAX_NAMED_GROUPS]
+        )
+        listed = f"{', '.join(others)} and {last}" if others else last
+        if len(losses) <= _MAX_NAMED_GROUPS:
+            return f"for {listed}"
+        return f"notably for {len(losses):,} groups, and most for {listed}"
 
     def _gain(self, method: str) -> str:
         """Return a clause such as "has fewer false alarms" on how the `method` helped, or "" if unknown."""
@@ -360,6 +450,7 @@ class _TargetSummary:
         yield from self._change_lines(["probes", "abuse"], method)
         if self._n_texts("worst_group"):
             yield f"{_INDENT}The lowest recall for any group {self._worst_group_change(method)}."
+        yield f"{_INDENT}`causal-ate probe` uses a different set of sentences, so its levels will differ."
 
     def _worst_group_change(self, method: str) -> str:
         """Return a phrase such as "rose from ... to ..." on the lowest recall, naming the groups with it."""
