@@ -29,6 +29,13 @@ _FLINK = "1.20.5"
 _POM = HERE / "pom.xml"
 _LOOPBACK = HERE / "Loopback.java"
 _SOURCES = ("pyproject.toml", "setup.py", "README.md", "LICENSE", "src", "pipelines", "transforms")
+# What each cached part is called in a message, by the name of its stamp file.
+_DESCRIPTIONS = {
+    "environment": "a Python environment with Beam",
+    "flink": f"Flink {_FLINK}",
+    "job-server": "Beam's job server",
+    "wheel": "causal-ate from this checkout",
+}
 
 
 def install() -> None:
@@ -50,7 +57,7 @@ def _unless_cached(name: str, version: str, make: Callable[[], None]) -> None:
     stamp = CACHE / f"{name}.stamp"
     if stamp.exists() and stamp.read_text() == version:
         return
-    print(f"Installing the {name} in {CACHE}", file=sys.stderr)
+    print(f"Installing {_DESCRIPTIONS[name]} in {CACHE}", file=sys.stderr)
     CACHE.mkdir(parents=True, exist_ok=True)
     stamp.unlink(missing_ok=True)
     make()
