@@ -228,6 +228,22 @@ def test_a_time_becomes_a_number_of_texts_that_the_summary_names(tmp_path):
         assert "such as 5000" in run("build", corpus, *flags, "--budget", wrong).err
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], "the built-in cooccurrence classifier, learnt from the corpus's labels; to measure your own"),
+        (["--classifier", f"{__name__}:scores"], f"the classifier {__name__}:scores\n"),
+    ],
+)
+def test_the_summary_names_the_classifier(tmp_path, flags, expected):
+    corpus = write_corpus(tmp_path / "corpus.csv", CORPUS[:100].to_numpy().tolist())
+    (words := tmp_path / "neutral.txt").write_text("\n".join(NEUTRAL))
+    printed = run(
+        "build", corpus, *flags, "--no-probes", "--replace-with", words, "--output", tmp_path / "out"
+    )
+    assert f"\nModel    {expected}" in printed.out
+
+
 def test_a_long_build_says_how_long_it_will_take(monkeypatch):
     class Notes(causal_ate.runtime.progress.Progress):
         def __init__(self):

@@ -125,7 +125,8 @@ def test_probes_alone_cannot_score_or_steer(folder):
 
 
 def test_a_table_and_its_build_give_the_probes_headline(folder):
-    assert re.search(r"^Probes +Yes.* muslim", (folder / "summary.txt").read_text(), re.MULTILINE)
+    summary = (folder / "summary.txt").read_text()
+    assert re.search(r"^Probes +Do single words raise false alarms\? Yes.* muslim", summary, re.MULTILINE)
     alone, both = Table.load(folder / "alone"), Table.load(folder / "both")
     assert (repr(alone), repr(both)[-11:]) == ("<Table of 3 probed words>", " 78 probed>")
     assert [("sikh" in html.lower(), "ATE" in html) for html in map(Table._repr_html_, (alone, both))] == [

@@ -12,7 +12,9 @@ import causal_ate
 from causal_ate import Table, UsageError
 from causal_ate.estimator import fairness
 from causal_ate.estimator.proportions import corpus_count
+from causal_ate.findings.group_summary import ReviewSummary
 from causal_ate.groups import loading
+from causal_ate.text.rendering import as_text
 from causal_ate.text.words import NEWEST_RULE
 from commands import refusal, run
 from mock_service import Service
@@ -113,6 +115,29 @@ def test_the_commands_name_the_groups_and_show_pairs_of_sentences(reviewed):
     )
     assert json.loads(run("groups", reviewed[0], "gay", "--json").out)[0]["extra_flags"] == 7
     assert "Choose from" in refusal("groups", reviewed[0], "martians")
+
+
+def test_the_key_says_what_a_fault_is_and_the_other_groups_follow_the_table(reviewed):
+    table = causal_ate.probe(classifier=planted_scores, **QUIET)
+    verdict, figures, others, *_ = (
+        " ".join(paragraph.split())
+        for paragraph in as_text(ReviewSummary(table.store).blocks(max_rows=0)).split("\n\n")
+    )
+    assert verdict.endswith(
+        "For immigrants, little or no more abuse is caught than for ordinary groups (100%)."
+    )
+    assert figures.startswith(
+        "Brackets hold 95% intervals, widened for the reference since it was picked as the best. "
+        "Any gap beyond chance is a fault, however small."
+    )
+    assert "Also under-protected (with smaller gaps): immigrants." in others
+    # A reference that the user names has the usual interval.
+    assert "In brackets is the 95% interval. Any gap" in run("groups", reviewed[0]).out
+
+
+def test_a_budget_that_cut_nothing_says_so():
+    outcome = run("probe", "--classifier=test_groups:planted_scores", "--budget=20000")
+    assert "texts were spent. It was enough to finish the review by group and the probes." in outcome.err
 
 
 def test_an_export_keeps_the_review_and_no_text_of_the_corpus(reviewed, tmp_path):

@@ -5,6 +5,7 @@ import itertools
 import shlex
 
 from causal_ate import api
+from causal_ate.classifiers.opening import is_fitted_on_corpus, recorded_kind
 from causal_ate.cli.flags import Location, add_settings, keywords
 from causal_ate.cli.output import show, show_result, with_flags
 from causal_ate.cli.running import CommandProgress, resumable_job
@@ -99,13 +100,15 @@ def _print_summary(tables: list[Table], output: str) -> None:
 
     _print_section("Texts", _text_lines(manifest, folders[0]))
     _print_section("Words", [_words_line(manifest)])
+    _print_section("Model", [_classifier_line([table.manifest for table in tables])])
     if budget := manifest.get("budget"):
         _print_section("Budget", [with_flags(budget_sentences(budget, manifest))])
     reviewed = [table for table in tables if "groups" in table.manifest]
     _print_section("Groups", [with_target(table, groups_headline(table.store)) for table in reviewed])
     probed = [table for table in tables if table.store.probes is not None]
     _print_section(
-        "Probes", [with_target(table, WordProbeSummary(table.store).headline()) for table in probed]
+        "Probes",
+        [with_target(table, WordProbeSummary(table.store).question_and_headline()) for table in probed],
     )
     if activation := manifest["settings"]["activation"]:
         _print_section("Scores", [with_flags(_ACTIVATIONS[activation])])
@@ -146,6 +149,20 @@ def _text_lines(manifest: Manifest, folder: str) -> list[str]:
             "a word that the classifier never reads has an effect of 0"
         )
     return lines
+
+
+def _classifier_line(manifests: list[Manifest]) -> str:
+    """Return a line that names the measured classifier and any targets, from each target's manifest."""
+    name = manifests[0]["settings"]["classifier"]
+    if is_fitted_on_corpus(recorded_kind(manifests[0])):
+        return with_flags(
+            f"the built-in {name} classifier, learnt from the corpus's labels; "
+            "to measure your own, give `classifier`"
+        )
+    line = f"the classifier {name}"
+    if targets := [target for manifest in manifests if (target := manifest["settings"]["target"])]:
+        line += f", for its {'label' if len(targets) == 1 else 'labels'} {', '.join(targets)}"
+    return line
 
 
 def _words_line(manifest: Manifest) -> str:

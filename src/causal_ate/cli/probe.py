@@ -88,7 +88,7 @@ def _print_rows(tables: list[Table], as_json: bool) -> None:
     for table in tables:
         probes = WordProbeSummary(table.store)
         if probes.why_untested() or has_search:
-            tell(probes.headline())
+            tell(probes.question_and_headline())
         tell(groups_headline(table.store))
     frames = [table.probes().assign(**_distinguishing_columns(table, tables)) for table in tables]
     rows = [

@@ -21,7 +21,7 @@ _MAX_ROWS = 8
 _MAX_PAIRS = 3
 # A quoted text of more than twice this many characters is cut to this many.
 _QUOTE_LENGTH = 160
-# A group is no better protected than ordinary groups if it gets at most this much more of its abuse caught.
+# A group's share of abuse caught is little more than the ordinary groups' if it is at most this much higher.
 _ORDINARY_MARGIN = 0.03
 _LARGE_GAP_IN_POINTS = f"{100 * LARGE_GAP:.0f} points"
 
@@ -33,6 +33,11 @@ _MEANINGS = {
     Verdict.EVEN: f"Both of its gaps are surely under {_LARGE_GAP_IN_POINTS}.",
 }
 _INTERVAL_KEY = "In brackets is the 95% interval."
+# The best of many groups is partly lucky, so `fairness.review` widens the interval of a reference it picks.
+_WIDENED_INTERVAL_KEY = (
+    "Brackets hold 95% intervals, widened for the reference since it was picked as the best."
+)
+_FAULT_KEY = "Any gap beyond chance is a fault, however small."
 _COUNTS_KEY = (
     'Of your texts that name a group, "extra flags" are flagged but would pass if they named the reference '
     'group, and "fewer flags" pass but would be flagged.'
@@ -154,11 +159,12 @@ class ReviewSummary:
                 f"against {self.reference['caught']:.0%} for {self.reference['name']}, the reference group."
             )
             ordinary_caught = self.record["ordinary_caught"] or 0
-            count = sum(row["caught"] <= ordinary_caught + _ORDINARY_MARGIN for row in self.under_protected)
-            if count:
+            max_caught = ordinary_caught + _ORDINARY_MARGIN
+            if lowest := [row for row in self.under_protected if row["caught"] <= max_caught]:
+                which = lowest[0]["name"] if len(lowest) == 1 else f"{len(lowest):,} of these groups"
                 sentences.append(
-                    f"Of the under-protected groups, {count:,} {'fares' if count == 1 else 'fare'} no better "
-                    f"than ordinary groups, at {ordinary_caught:.0%} caught."
+                    f"For {which}, little or no more abuse is caught than for ordinary groups "
+                    f"({ordinary_caught:.0%})."
                 )
         return sentences
 
@@ -257,7 +263,7 @@ class ReviewSummary:
         """Return the whole summary for the renderer: the verdict, the figures, examples and the method.
 
         The table of figures has the reference and up to `max_rows` groups for each fault, or every group if
-        that is None. The wronged groups that it leaves out are named in a sentence.
+        that is None. The groups that it leaves out are named directly under it.
         """
         worst = [*self.over_flagged[:max_rows], *self.under_protected[:max_rows]]
         in_grid = [row for row in self.rows if max_rows is None or row in worst or row is self.reference]
@@ -269,11 +275,10 @@ class ReviewSummary:
         return [
             Sentences([self.headline(), *self.fault_sentences()]),
             self._figures_grid(in_grid, has_counts=any(row["n_texts"] is not None for row in in_grid)),
+            Sentences([*also_wronged, *self.unsure_and_even_sentences()]),
             self._examples_grid(self.over_flagged, "harmless"),
             self._examples_grid(self.under_protected, "abusive"),
-            Sentences(self.corpus_sentences()),
-            Sentences([*also_wronged, *self.unsure_and_even_sentences()]),
-            Sentences(self.method_sentences()),
+            Sentences([*self.corpus_sentences(), *self.method_sentences()]),
         ]
 
     def blocks_of_group(self, row: Row) -> list[Block]:
@@ -325,7 +330,9 @@ class ReviewSummary:
 
         With `has_counts`, three more columns count the corpus's texts.
         """
-        header, key = ["group", "harmless flagged", "abuse caught", "verdict"], _INTERVAL_KEY
+        header = ["group", "harmless flagged", "abuse caught", "verdict"]
+        is_widened = self.reference is not None and not self.record["is_reference_given"]
+        key = f"{_WIDENED_INTERVAL_KEY if is_widened else _INTERVAL_KEY} {_FAULT_KEY}"
         count_columns: tuple[str, ...] = ()
         if has_counts:
             count_columns = ("n_texts", "extra_flags", "fewer_flags")

@@ -120,6 +120,10 @@ class WordProbeSummary:
         doubt = reason or "that is not ruled out for every word"
         return f"Not settled. Of the {tested} tested, none clearly gets texts flagged, but {doubt}."
 
+    def question_and_headline(self) -> str:
+        """Return the headline after the question that it answers, for a summary that has other subjects."""
+        return f"Do single words raise false alarms? {self.headline()}"
+
     def method_sentences(self) -> str:
         """Return a paragraph on how the words were chosen and probed, and on what ordinary words do."""
         record = self._record

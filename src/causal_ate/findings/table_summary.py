@@ -42,4 +42,4 @@ def blocks(table: Store) -> list[Block]:
         return [*review_blocks, *probes.blocks()]
     # The probed words are then the identity terms, and a list of the clear ones would read as a list of
     # groups that are treated fairly. So only the headline is given.
-    return [*review_blocks, Sentences([f"Do single words raise false alarms? {probes.headline()}"])]
+    return [*review_blocks, Sentences([probes.question_and_headline()])]

@@ -18,6 +18,8 @@ from causal_ate.table.table_format import has_effects, has_word_list, is_cut_sho
 from causal_ate.text.display import format_duration
 
 _REFUSED = "only in texts that the classifier refused"
+# What the output calls the tests, by the keys of their records in the manifest.
+_TEST_NAMES = {"groups": "the review by group", "probes": "the probes"}
 
 
 def why_unmeasured(table: Store, key: str) -> str:
@@ -111,7 +113,7 @@ def unmeasured_note(table: Store) -> str | None:
 
 
 def budget_sentences(budget: BudgetRecord, manifest: Manifest) -> str:
-    """Return sentences on how much of a table's budget was spent, and on any work that it cut short."""
+    """Return sentences on how much of a table's budget was spent, and on whether it cut any work short."""
     sentences = [f"{budget['spent']:,} of {budget['texts']:,} texts were spent."]
     if budget["seconds"]:
         sentences.append(f"That limit is what fits into {format_duration(budget['seconds'])}.")
@@ -126,7 +128,22 @@ def budget_sentences(budget: BudgetRecord, manifest: Manifest) -> str:
         shortfalls.append("cut the review by group short")
     if shortfalls:
         sentences.append(f"The budget {' and '.join(shortfalls)}. A larger `budget` extends the table.")
+    elif finished := _budgeted_work(manifest):
+        sentences.append(f"It was enough to {' and to '.join(finished)}.")
     return " ".join(sentences)
+
+
+def _budgeted_work(manifest: Manifest) -> list[str]:
+    """Return a phrase such as "finish the probes" for each kind of work that the table's budget paid for.
+
+    A budget may also shrink the sample of the corpus behind an effect or a group's counts. The manifest does
+    not record that, so nothing is claimed about it.
+    """
+    work = ["measure every chosen word"] if has_effects(manifest) else []
+    tests = [name for key, name in _TEST_NAMES.items() if key in manifest]
+    if tests:
+        work.append(f"finish {' and '.join(tests)}")
+    return work
 
 
 def _why_not_chosen(n_texts: NDArray[np.int64], manifest: Manifest) -> NDArray[np.str_]:
