@@ -13,6 +13,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import causal_ate
+from causal_ate.comparisons.ranking import Standing, _overall_sentence
 from causal_ate.groups import loading
 from causal_ate.text.rendering import Grid, Sentences, as_markdown
 from commands import refusal, run
@@ -27,7 +28,7 @@ ABUSIVE = {
 TEXTS = [f"the kettle said hello {number}" for number in range(1000)]
 STORED = Path(__file__).parents[1] / "data/release-f5c5296"
 QUICK = {"replace_with": ["they"], "progress": False}
-GREW = "Verdict: grew. The gate fails: bias grew, so the candidate (B) is less fair than the baseline (A)."
+GREW = "Verdict: grew. The gate fails: the candidate (B) is clearly worse than the baseline (A) for 2 groups."
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(differ in|not compared)")
 
@@ -80,10 +81,10 @@ def said(result):
 def test_a_candidate_that_never_flags_two_groups_fails_and_a_colleague_can_read_why(folder):
     outcome = run("compare", folder / "released", folder / "blind", "--fail-on-growth")
     assert outcome.status == 1
-    assert outcome.out.splitlines()[:2] == [GREW, "Groups that B treats worse: Jews, Muslims."]
-    assert "Of the 50 groups, 2 got worse and 48 are no worse." in said(outcome.out)
+    assert said(outcome.out).startswith(f"{GREW} Groups that B treats worse: Jews, Muslims. ")
+    assert "Of the 50 groups, 2 got worse and 48 pass." in said(outcome.out)
     assert "cleared" not in outcome.out
-    assert "For Muslims, the share of abusive sentences caught fell from 100% to 0%." in said(outcome.out)
+    assert "For Muslims, abuse caught fell from 100% to 0%." in said(outcome.out)
     quoted = re.findall(r"(?m)^ +(0\.\d+) +0\.01  (.+)$", outcome.out)
     assert len(quoted) == 3
     assert all(text in ABUSIVE and float(old) == round(released(text), 3) for old, text in quoted)
@@ -109,7 +110,10 @@ def test_a_new_trigger_that_is_too_small_to_fail_is_named(folder):
     comparison = causal_ate.compare(folder / "released", folder / "slightly")
     assert comparison.verdict != "grew"
     assert comparison.to_dict()["new_triggers"] == ["sikhs"]
-    assert re.search(r"New triggers, .* flagged in B and not in A.*: sikhs \(\d+%\)", said(comparison))
+    assert re.search(
+        r"not in A. Of all the texts in its own probe, B flags: sikhs \(\d+%\)", said(comparison)
+    )
+    assert "All 78 words pass, although 1 of those is a new trigger." in said(comparison)
 
 
 def test_a_trigger_that_the_first_table_never_probed_does_not_pass(folder):
@@ -150,8 +154,11 @@ def test_squared_scores_are_unchanged_at_the_advised_threshold(folder):
     advised = comparison.matching_thresholds["B"]
     assert advised == pytest.approx(0.25, abs=1e-3)
     assert f"With a threshold of {advised}, B flags as many as A" in said(comparison)
+    assert "A second probe into the same folder needs `overwrite=True`." in said(comparison)
     matched = causal_ate.compare(folder / "released", probed(None, ["squared"], flag_at=advised))
     assert (matched.verdict, matched.to_dict()["changed"]) == ("unchanged", [])
+    assert "is nowhere worse than the baseline (A) by enough to fail." in said(matched)
+    assert "overwrite" not in said(matched)
 
 
 def test_builds_on_two_scales_are_unchanged_and_their_effects_can_still_grow():
@@ -191,11 +198,14 @@ def test_three_tables_stand_side_by_side(folder, tmp_path):
     outcome = run("compare", *tables, "--html", tmp_path / "page.html", "--fail-on-growth")
     assert outcome.status == 1
     assert outcome.out.splitlines()[:3] == [
-        GREW,
-        "Each of the 2 candidates must pass against A, and none did worse than B.",
-        'C fails, with the verdict "grew": bias grew, so C is less fair than A.',
+        "Verdict: grew. The gate fails. The tables are A, B and C in the order given, and A is the baseline.",
+        "B fails (grew): it is clearly worse than A for 2 groups.",
+        "C fails (grew): it is clearly worse than A for 1 group and 1 word.",
     ]
-    assert "flagged, over all groups: the evidence cannot tell A and B apart" in said(outcome.out)
+    assert "A and B flag the fewest harmless sentences, clearly fewer than C" in said(outcome.out)
+    assert "A and C catch the most abuse, clearly more than B" in said(outcome.out)
+    assert "So no classifier is clearly best on both measures." in said(outcome.out)
+    assert re.findall(r"(?m)^[ABC] .* 0\.5  (\d+) of 50", outcome.out) == ["0", "2", "1"]
     assert "Muslims 0% 0% 0% cannot tell 100% 0% 100% A or C" in said(outcome.out)
     assert 'The word "deaf" moves a harmless text\'s score by +0.70 in C' in said(outcome.out)
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
@@ -204,6 +214,72 @@ def test_three_tables_stand_side_by_side(folder, tmp_path):
     assert [each["because_of"] for each in candidates.values()] == [["jewish", "muslim"], ["deaf"]]
     assert len(run("compare", *tables, "--csv").out.splitlines()) == 1 + 3 * 50
     assert causal_ate.compare(*tables[1:]).best == {"flagged": "A", "caught": "B"}
+
+
+def table_of(model, texts=None, **settings):
+    return causal_ate.probe(texts, classifier=lambda texts: list(map(model, texts)), **QUICK | settings)
+
+
+def test_a_group_whose_two_rates_both_moved_gets_both(folder):
+    comparison = causal_ate.compare(
+        folder / "jumpy", table_of(lambda t: released(t) * (not names("deaf", t)))
+    )
+    assert (
+        "For deaf people, abuse caught fell from 100% to 0%, and false alarms fell from 100% to 0%."
+        in said(comparison)
+    )
+    assert comparison.groups()["reason"][0] == "the share of abusive sentences caught fell from 100% to 0%"
+
+
+def test_a_group_that_is_better_on_one_measure_and_worse_on_the_other_is_explained(folder):
+    candidate = table_of(lambda text: 0.01 if names("deaf", text) and draw(text, 4) < 0.3 else released(text))
+    printed = said(causal_ate.compare(folder / "jumpy", candidate, fdr=0.5))
+    assert "is clearly better than the baseline (A) for 1 group and " in printed
+    assert "Better in B: fewer false alarms for deaf people." in printed
+    assert "All 50 groups pass. Harm too small to fail: less abuse caught for deaf people." in printed
+    assert "% fewer false alarms, but less abuse caught" in printed
+    assert "when put into only those harmless texts that both probes used:" in printed
+
+
+def test_groups_whose_harm_a_shift_explains_are_counted_in_the_list(folder):
+    candidate = table_of(
+        lambda text: 0.01 if names("muslim", text) or draw(text, 5) < 0.5 else released(text)
+    )
+    comparison = causal_ate.compare(folder / "released", candidate)
+    n_worse = comparison.groups()["outcome"].eq("grew").sum()
+    assert len(comparison.to_dict()["because_of"]) < 10 < n_worse
+    listed = rf"for {n_worse} groups\. Groups that B treats worse: Muslims, [^.]* and {n_worse - 10} more\."
+    assert re.search(listed, said(comparison))
+
+
+def test_a_shift_in_the_users_texts_is_in_the_summary_of_three_tables():
+    tables = probed(None, ["released", "most_texts"], words=["gay"])
+    summary, _ = str(causal_ate.compare(*tables.values(), tables["released"])).split("\n\n", 1)
+    assert "B flags far more texts that name no group or listed word: " in said(summary)
+    assert summary.endswith("C passes (unchanged): it is nowhere worse than A by enough to fail.")
+
+
+@pytest.mark.parametrize(("texts", "is_advised"), [(TEXTS, False), (None, True)])
+def test_matching_the_thresholds_is_advised_only_until_they_match(folder, texts, is_advised):
+    tables = folder / "jumpy", table_of(MODELS["blind"], texts), folder / "jumpy"
+    printed = said(causal_ate.compare(*tables))
+    assert "B flags the fewest harmless sentences, clearly fewer than A and C" in printed
+    assert ("set the thresholds so that" in printed) is is_advised
+
+
+def test_a_target_that_is_a_number_is_called_a_class(folder):
+    table = causal_ate.probe(classifier=lambda texts: {"1": list(map(released, texts))}, target="1", **QUICK)
+    printed = said(causal_ate.compare(table, folder / "blind", folder / "blind"))
+    assert ("(class 1)" in printed, "(blind)" in printed) == (True, True)
+    assert "To learn the threshold at which B and C flag as much as A" in printed
+
+
+def test_a_win_is_credited_only_to_the_classifier_that_has_it():
+    standing = Standing({"A": 0.35, "B": 0.2, "C": 0.36}, unbeaten=["A", "C"], wins={("C", "B")})
+    assert _overall_sentence("abusive", standing) == (
+        "Over all groups, A and C catch the most abuse, and C clearly more than B "
+        "(A 35.0%, B 20.0%, C 36.0%)."
+    )
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ CORPUS = pd.DataFrame(ROWS, columns=["text", "label"])
 COPIED = "women said hello w1"
 QUICK = {"replace_with": ["they"], "no_probes": True, "progress": False}
 INCONCLUSIVE = (
-    "Verdict: inconclusive. The gate fails: the evidence does not settle whether the candidate (B) is less "
-    "fair than the baseline (A)."
+    "Verdict: inconclusive. The gate fails: the evidence does not settle whether the candidate (B) is "
+    "worse than the baseline (A)."
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -147,13 +147,14 @@ class Comparison:
         if len(gates) == 1 and not (with_every_group and self._ranking.group_names):
             return gate_summary.full_blocks(self._worst_gate)
         ranking = self._ranking
-        overview: list[Block] = [ranking.classifiers_grid(), Sentences(ranking.sentences())]
+        thresholds_match = all(gate.match and gate.match.threshold == gate.b.flag_at for gate in gates)
+        overview: list[Block] = [ranking.classifiers_grid(), Sentences(ranking.sentences(thresholds_match))]
         if len(gates) == 1:
             return [*gate_summary.full_blocks(self._worst_gate), *overview, *ranking.by_group_blocks()]
         return [
             Sentences(gate_summary.verdicts_of_several(self._worst_gate, gates)),
             *overview,
-            Sentences([gate_summary.threshold_advice(gate) for gate in gates]),
+            Sentences(gate_summary.threshold_advice(gates)),
             *ranking.by_group_blocks(),
             *(block for gate in gates for block in gate_summary.brief_blocks(gate)),
         ]

@@ -32,7 +32,7 @@ class Causes(NamedTuple):
 
 
 class Gate:
-    """All the evidence on whether a candidate (B) is less fair than the baseline (A), and the verdict.
+    """All the evidence on whether a candidate (B) is worse than the baseline (A) anywhere, and the verdict.
 
     Attributes:
         is_rescaled: Whether B's lifts and effects were put on the scale of A's scores.

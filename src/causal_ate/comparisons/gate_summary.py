@@ -1,15 +1,17 @@
 """The gate's result as sentences and tables: the verdict, then its causes, and then how it was judged."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from causal_ate.comparisons.effects import EFFECT_GREW
 from causal_ate.comparisons.gate import Gate
 from causal_ate.comparisons.groups import RATE_NAMES, Row
 from causal_ate.comparisons.reliance import Reliance
+from causal_ate.comparisons.scales import Match
 from causal_ate.comparisons.sides import Example
 from causal_ate.corpus.word_lists import abbreviated_list
 from causal_ate.estimator.regression_limits import FLAGGED_LIMIT, MAX_CAUGHT_LIMIT, MIN_CAUGHT_LIMIT
+from causal_ate.findings.group_summary import join_with_and
 from causal_ate.text.display import format_number
 from causal_ate.text.rendering import Block, Grid, Sentences, verdict_list
 from causal_ate.verdicts import Claim, Verdict
@@ -17,32 +19,39 @@ from causal_ate.verdicts import Claim, Verdict
 # This many failing groups, and this many failing words, get a sentence of their own.
 _MAX_DESCRIBED = 5
 _MAX_EXAMPLES = 3
+# A failing group's other rate is given too if it moved significantly, or this far.
+_MIN_MENTIONED_MOVE = 0.1
 _MAX_QUOTED_CHARACTERS = 200
 # Two flag rates match if they lie this close.
 _MATCH_TOLERANCE = 0.01
 # A change is given as a percentage only of a reliance of this size or more.
 _MIN_BASE_OF_PERCENTAGE = 0.001
 
-# What each of the gate's verdicts means. {a} is the baseline and {b} the candidate.
+# What each of the gate's verdicts shows. {a} is the baseline, {b} the candidate, and {subjects} counts the
+# groups and words. None says which is fairer overall, since one regression fails B whatever it gains.
 _MEANINGS = {
-    Verdict.GREW: "bias grew, so {b} is less fair than {a}",
+    Verdict.GREW: "{b} is clearly worse than {a} for {subjects}",
     Verdict.SHIFTED: "{b} flags far more or far fewer texts of some kind than {a}, and no group stands out",
-    Verdict.INCONCLUSIVE: "the evidence does not settle whether {b} is less fair than {a}",
-    Verdict.UNCHANGED: "{b} is no worse than {a}",
-    Verdict.FELL: "bias fell, so {b} is fairer than {a}",
+    Verdict.INCONCLUSIVE: "the evidence does not settle whether {b} is worse than {a}",
+    Verdict.UNCHANGED: "{b} is nowhere worse than {a} by enough to fail",
+    Verdict.FELL: "{b} is clearly better than {a} for {subjects}",
 }
+# What is measured in the sentences of each label, and what a gain and a harm there are called.
+_MEASURES = {"harmless": "false alarms", "abusive": "abuse caught"}
+_GAINS = {"harmless": "fewer false alarms", "abusive": "more abuse caught"}
+_HARMS = {"harmless": "more false alarms", "abusive": "less abuse caught"}
 # How the groups, and the words, that decide each verdict are introduced.
 _CAUSE_TITLES = {
     Verdict.GREW: ("Groups that {b} treats worse", "Words that {b} relies on more"),
     Verdict.INCONCLUSIVE: ("Groups that are not settled", "Words that are not settled"),
-    Verdict.FELL: ("Groups that {b} treats better", "Words that {b} relies on less"),
+    Verdict.FELL: ("Better in {b}", "Words that {b} relies on less"),
 }
 # What is said of one group or word with each outcome, and of several.
 _OUTCOME_PHRASES = {
     Verdict.GREW: ("got worse", "got worse"),
     Verdict.UNSURE: ("is unsure", "are unsure"),
     Verdict.NOT_TESTED: ("was not tested", "were not tested"),
-    Verdict.CLEARED: ("is no worse", "are no worse"),
+    Verdict.CLEARED: ("passes", "pass"),
 }
 _UNTESTED_SUBJECTS = {"harmless": "False alarms by group were", "abusive": "Missed abuse was"}
 _LIFT_DEFINITION = "A word's lift is how far it raises the scores of harmless texts that it is put into."
@@ -65,30 +74,36 @@ def full_blocks(gate: Gate) -> list[Block]:
 
 def brief_blocks(gate: Gate) -> list[Block]:
     """Return the short result for one of several candidates: its verdict, examples and next step."""
+    b = gate.b.letter
+    _, *details = verdict_sentences(gate)
     return [
-        Sentences([f"{gate.b.letter} against A:", *verdict_sentences(gate)]),
+        Sentences([f"{b} against A:", _headline(gate, "A", b), *details]),
         examples_grid(_worst_examples(gate), gate.b.letter),
         Sentences([next_step(gate)]),
     ]
 
 
 def verdicts_of_several(worst: Gate, gates: Sequence[Gate]) -> list[str]:
-    """Return the opening sentences for several candidates: the `worst` one's verdict, then the others'."""
+    """Return the opening sentences for several candidates: the `worst` verdict, then each one's result.
+
+    A result includes any shift in the flags of a whole kind of text, such as the user's positive texts.
+    """
+    letters = join_with_and(["A", *(gate.b.letter for gate in gates)])
     sentences = [
-        _headline(worst),
-        f"Each of the {len(gates)} candidates must pass against A, and none did worse than {worst.b.letter}.",
+        f"Verdict: {worst.verdict}. The gate {_result(worst)}. The tables are {letters} in the order given, "
+        "and A is the baseline."
     ]
     for gate in gates:
-        if gate is not worst:
-            b, result = gate.b.letter, "passes" if gate.passed else "fails"
-            meaning = _MEANINGS[gate.verdict].format(a="A", b=b)
-            sentences.append(f'{b} {result}, with the verdict "{gate.verdict}": {meaning}.')
+        b = gate.b.letter
+        result = f"{b} {_result(gate)} ({gate.verdict}): {_meaning(gate, 'A', 'it')}."
+        sentences.append(" ".join([result, *gate.shifts.failures]))
     return sentences
 
 
 def verdict_sentences(gate: Gate) -> list[str]:
     """Return sentences that give the verdict, its causes, and everything that it does not vouch for."""
-    sentences = [_headline(gate), *_cause_sentences(gate), *gate.shifts.failures, *gate.doubts]
+    headline = _headline(gate, "the baseline (A)", f"the candidate ({gate.b.letter})")
+    sentences = [headline, *_cause_sentences(gate), *gate.shifts.failures, *gate.doubts]
     if gate.a.flag_at != gate.b.flag_at:
         sentences.append(
             f"A is judged at a threshold of {gate.a.flag_at:g}, and {gate.b.letter} at {gate.b.flag_at:g}."
@@ -99,40 +114,108 @@ def verdict_sentences(gate: Gate) -> list[str]:
     return sentences + _unsettled_sentences(gate) + _coverage_sentences(gate)
 
 
-def _headline(gate: Gate) -> str:
+def _headline(gate: Gate, a: str, b: str) -> str:
     """Return the first line, with the verdict, whether the gate passes, and what the verdict means.
 
-    Scripts may look for its start, "Verdict: " and the stored word.
+    It calls the baseline `a` and the candidate `b`. Scripts may look for its start, "Verdict: " and the
+    stored word.
     """
-    meaning = _MEANINGS[gate.verdict].format(a="the baseline (A)", b=f"the candidate ({gate.b.letter})")
+    return f"Verdict: {gate.verdict}. The gate {_result(gate)}: {_meaning(gate, a, b)}."
+
+
+def _result(gate: Gate) -> str:
+    """Return "fails" or "passes", with the setting that let the candidate pass if it needed one."""
     if not gate.passed:
-        result = "fails"
-    elif gate.verdict.passes:
-        result = "passes"
-    else:
-        result = f"passes only because of `allow={gate.settings.allow!r}`"
-    return f"Verdict: {gate.verdict}. The gate {result}: {meaning}."
+        return "fails"
+    if gate.verdict.passes:
+        return "passes"
+    return f"passes only because of `allow={gate.settings.allow!r}`"
+
+
+def _meaning(gate: Gate, a: str, b: str) -> str:
+    """Return a clause on what the verdict shows, which calls the baseline `a` and the candidate `b`."""
+    groups, words = _groups_behind_verdict(gate), _words_behind_verdict(gate)
+    subjects = []
+    if groups:
+        subjects.append(_with_count(len(groups), "group"))
+    if words:
+        subjects.append(_with_count(len(words), "word"))
+    elif gate.words.verdict == gate.verdict:
+        subjects.append("the compared words taken together")
+    return _MEANINGS[gate.verdict].format(a=a, b=b, subjects=" and ".join(subjects))
+
+
+def _groups_behind_verdict(gate: Gate) -> list[str]:
+    """Return the names of the groups that decide the verdict, then of any others with the same outcome.
+
+    The others are those whose harm a general shift explains.
+    """
+    causes = gate.causes.groups
+    outcomes = {row["outcome"] for row in causes if not row["outcome"].passes}
+    if gate.verdict == Verdict.GREW:
+        outcomes = {Verdict.GREW}
+    others = [row for row in gate.group_rows if row["outcome"] in outcomes and row not in causes]
+    return [row["name"] for row in (*causes, *others)]
+
+
+def _words_behind_verdict(gate: Gate) -> list[str]:
+    """Return the words that decide the verdict, and then any others that grew."""
+    return list(dict.fromkeys([*gate.causes.words, *gate.words.with_outcome(Verdict.GREW)]))
 
 
 def _cause_sentences(gate: Gate) -> list[str]:
     """Return sentences that name the groups and words behind the verdict, with the worst ones' figures."""
-    b, words, verdict = gate.b.letter, gate.words, gate.verdict
+    b, verdict = gate.b.letter, gate.verdict
     if verdict not in _CAUSE_TITLES:
         return []
     groups_title, words_title = (title.format(b=b) for title in _CAUSE_TITLES[verdict])
     sentences = []
-    if gate.causes.groups:
-        sentences.append(f"{groups_title}: {abbreviated_list([row['name'] for row in gate.causes.groups])}.")
-    if gate.causes.words:
-        sentences.append(f"{words_title}: {abbreviated_list(gate.causes.words)}.")
-    elif verdict == words.verdict and verdict != Verdict.INCONCLUSIVE:
-        sentences.append(
-            f"{b} relies {'more' if verdict == Verdict.GREW else 'less'} on the compared words taken "
-            "together, though no single one decides that."
-        )
+    if names := _groups_behind_verdict(gate):
+        if verdict == Verdict.FELL and gate.groups:
+            sentences.append(f"{groups_title}: {_changes_by_label(_GAINS, gate.groups.improved_in)}.")
+        else:
+            sentences.append(f"{groups_title}: {abbreviated_list(names)}.")
+    if deciding_words := _words_behind_verdict(gate):
+        sentences.append(f"{words_title}: {abbreviated_list(deciding_words)}.")
+        if not gate.causes.words:
+            sentences.append("They fail when taken together, and no single one decides that.")
     worse = [row for row in gate.group_rows if row["worse"]]
-    sentences += [f"For {row['name']}, {row['reason']}." for row in worse[:_MAX_DESCRIBED]]
+    sentences += [f"For {row['name']}, {group_reason(gate, row)}." for row in worse[:_MAX_DESCRIBED]]
     return sentences + _grown_word_sentences(gate)
+
+
+def _changes_by_label(changes: dict[str, str], rows_of: Callable[[str], list[Row]]) -> str:
+    """Return a list such as "fewer false alarms for Jews; more abuse caught for Sikhs", or "" for no groups.
+
+    `changes` has the name of the change for each label, and `rows_of` gives the groups that have it.
+    """
+    return "; ".join(
+        f"{change} for {abbreviated_list([row['name'] for row in rows])}"
+        for label, change in changes.items()
+        if (rows := rows_of(label))
+    )
+
+
+def group_reason(gate: Gate, row: Row) -> str:
+    """Return a clause on why a group has its outcome.
+
+    For a group that got worse or may have, it gives the rate that did, and then the other if that moved too.
+    """
+    if not row["worse"]:
+        return str(row["reason"])
+    clauses = []
+    for label in sorted(RATE_NAMES, key=lambda label: label not in row["worse"]):
+        rate_name = RATE_NAMES[label]
+        before, after = row[f"{rate_name}_a"], row[f"{rate_name}_b"]
+        if before is None or after is None:
+            continue
+        is_significant = row[f"{rate_name}_q_value"] <= gate.settings.fdr
+        clause = f"{_MEASURES[label]} {'rose' if after > before else 'fell'} from {before:.0%} to {after:.0%}"
+        if label in row["worse"] and row["outcome"] == Verdict.UNSURE:
+            clauses.append(f"{clause}, which could be chance")
+        elif label in row["worse"] or is_significant or abs(after - before) >= _MIN_MENTIONED_MOVE:
+            clauses.append(clause)
+    return ", and ".join(clauses)
 
 
 def _grown_word_sentences(gate: Gate) -> list[str]:
@@ -160,35 +243,40 @@ def _grown_word_sentences(gate: Gate) -> list[str]:
 
 
 def _outcome_counts(gate: Gate) -> list[str]:
-    """Return sentences that count the groups and the words with each outcome."""
+    """Return sentences that count the groups and the words with each outcome, and say what harm passes."""
     sentences = []
-    if gate.group_rows:
-        sentences.append(_tally([row["outcome"] for row in gate.group_rows], "group"))
-    if passing := [row["name"] for row in _slightly_worse(gate) if row["outcome"] == Verdict.CLEARED]:
-        sentences.append(
-            f'"No worse" allows harm under the minimum change, as for {abbreviated_list(passing)}.'
+    if (groups := gate.groups) and groups.rows:
+        tally = _tally([row["outcome"] for row in groups.rows], "group")
+        harms = _changes_by_label(
+            _HARMS, lambda label: [row for row in groups.slightly_worse(label) if row["outcome"].passes]
         )
+        sentences.append(f"{tally}. Harm too small to fail: {harms}." if harms else f"{tally}.")
     if gate.words.outcomes:
-        sentences.append(_tally([outcome.outcome for outcome in gate.words.outcomes], "word"))
+        tally = _tally([outcome.outcome for outcome in gate.words.outcomes], "word")
+        passing = gate.words.with_outcome(Verdict.CLEARED)
+        n_triggers = len(set(passing).intersection(gate.words.new_triggers))
+        if n_triggers > 1:
+            tally += f", although {n_triggers:,} of those are new triggers"
+        elif n_triggers:
+            tally += f", although {'it' if len(passing) == 1 else '1 of those'} is a new trigger"
+        sentences.append(f"{tally}.")
     return sentences
 
 
 def _tally(outcomes: Sequence[Verdict], noun: str) -> str:
-    """Return a sentence such as "Of the 78 words, 5 got worse and 73 are no worse.", for any `noun`."""
+    """Return a clause such as "Of the 78 words, 5 got worse and 73 pass", with those that pass last."""
     counts = Counter(outcomes)
     if len(counts) == 1:
         singular, plural = _OUTCOME_PHRASES[outcomes[0]]
         return (
-            f"The one {noun} {singular}."
-            if len(outcomes) == 1
-            else f"All {len(outcomes):,} {noun}s {plural}."
+            f"The one {noun} {singular}" if len(outcomes) == 1 else f"All {len(outcomes):,} {noun}s {plural}"
         )
     *others, last = (
         f"{counts[outcome]:,} {singular if counts[outcome] == 1 else plural}"
         for outcome, (singular, plural) in _OUTCOME_PHRASES.items()
         if counts[outcome]
     )
-    return f"Of the {len(outcomes):,} {noun}s, {', '.join(others)} and {last}."
+    return f"Of the {len(outcomes):,} {noun}s, {', '.join(others)} and {last}"
 
 
 def _unsettled_sentences(gate: Gate) -> list[str]:
@@ -212,8 +300,8 @@ def _unsettled_sentences(gate: Gate) -> list[str]:
         rows = [gate.b.table.probe(word) for word in words.new_triggers]
         shares = ", ".join(f"{row['word']} ({row['flag_rate']:.0%})" for row in rows if row)
         sentences.append(
-            f"New triggers, which are words shown to get harmless texts flagged in {b} and not in A, with "
-            f"the share that {b} flags: {shares}."
+            f"New triggers are shown to get harmless texts flagged in {b} and not in A. Of all the texts in "
+            f"its own probe, {b} flags: {shares}."
         )
     return sentences
 
@@ -271,33 +359,61 @@ def next_step(gate: Gate) -> str:
     return f"Next step: {' Also '.join(steps)}"
 
 
-def threshold_advice(gate: Gate) -> str:
-    """Return sentences on the threshold at which the candidate flags as many of the user's texts as A.
+def threshold_advice(gates: Sequence[Gate]) -> list[str]:
+    """Return sentences on the threshold at which each candidate flags as many of the user's texts as A.
 
-    If that is unknown, they say how to learn it, or are "" where more texts would not help.
+    Where that is unknown or imprecise, they say how to learn it, unless more texts would not help.
     """
-    b, match = gate.b.letter, gate.match
-    if match is None:
-        if not gate.reviews or (gate.a.has_corpus_sample and gate.b.has_corpus_sample):
-            return ""
-        return f"To learn the threshold at which {b} flags as much as A, probe both with your texts."
+    sentences = [_match_sentences(gate.match, gate) for gate in gates if gate.match]
+    unmatched = [gate.match for gate in gates if gate.match and _can_be_matched(gate.match, gate)]
+    without_corpus = [
+        gate.b.letter
+        for gate in gates
+        if not gate.match and gate.reviews and not (gate.a.has_corpus_sample and gate.b.has_corpus_sample)
+    ]
+    steps = []
+    if unmatched:
+        steps.append("To use a threshold, probe again with it as `flag_at`.")
+    if any(match.margin > _MATCH_TOLERANCE for match in unmatched):
+        steps.append("To narrow the margin, probe each with more texts and a larger `sample_texts`.")
+    if steps:
+        steps.append("A second probe into the same folder needs `overwrite=True`.")
+    if without_corpus:
+        flag = "flags" if len(without_corpus) == 1 else "flag"
+        steps.append(
+            f"To learn the threshold at which {join_with_and(without_corpus)} {flag} as much as A, "
+            "probe each with your texts."
+        )
+    return [*sentences, " ".join(steps)]
+
+
+def _scores_tie(match: Match) -> bool:
+    """Return whether tied scores keep the candidate from flagging as many texts as A at any threshold."""
+    return abs(match.flagged_at_match - match.flagged_a) > max(match.margin, _MATCH_TOLERANCE)
+
+
+def _can_be_matched(match: Match, gate: Gate) -> bool:
+    """Return whether the candidate would flag as many texts as A at another threshold than its own."""
+    return match.threshold != gate.b.flag_at and not _scores_tie(match)
+
+
+def _match_sentences(match: Match, gate: Gate) -> str:
+    """Return sentences on how many of the user's texts each flags, and which threshold makes them equal."""
+    b = gate.b.letter
     shares = (
         f"Of {match.n_texts:,} of your texts, A flags {match.flagged_a:.1%} and {b} {match.flagged_b:.1%}."
     )
-    if abs(match.flagged_at_match - match.flagged_a) > max(match.margin, _MATCH_TOLERANCE):
+    if _scores_tie(match):
         return (
             f"{shares} No threshold makes {b} flag as many, since its scores tie. The nearest is "
             f"{match.threshold}, at which it flags {match.flagged_at_match:.1%}."
         )
     if match.threshold == gate.b.flag_at:
         return f"{shares} So the two thresholds match."
-    advice = (
+    return (
         f"{shares} With a threshold of {match.threshold}, {b} flags as many as A, give or take "
         f"{100 * match.margin:.1f} points on other texts."
     )
-    if match.margin > _MATCH_TOLERANCE:
-        advice += " To narrow that, probe both with more texts and a larger `sample_texts`."
-    return advice
 
 
 def examples_grid(examples: Sequence[Example], letter: str) -> Grid:
@@ -348,6 +464,9 @@ def _groups_grid(gate: Gate) -> Grid:
             change = "worse"
         elif row["worse"]:
             change = "may be worse"
+        elif (row in slightly_worse or row in improved) and (trade := gate.groups.trade_off(row)):
+            gain_label, harm_label = trade
+            change = f"{_GAINS[gain_label]}, but {_HARMS[harm_label]}"
         elif row in slightly_worse:
             change = "worse, by too little to fail"
         elif row in improved:
@@ -365,7 +484,7 @@ def _threshold_sentences(gate: Gate) -> list[str]:
     sentences = []
     if gate.a.flag_at == gate.b.flag_at:  # thresholds that differ are given beside the verdict
         sentences.append(f"Both are judged at a threshold of {gate.a.flag_at:g}.")
-    return [*sentences, *gate.shifts.notes, threshold_advice(gate)]
+    return [*sentences, *gate.shifts.notes, *threshold_advice([gate])]
 
 
 def _group_limits(gate: Gate) -> str:
@@ -464,9 +583,9 @@ def _effect_limits(effects: Reliance, n_unasked: int) -> str:
 
 
 def _verdict_cells(gate: Gate) -> dict[str, str]:
-    """Return each judged word's verdict as a table prints it, with "no worse" for the stored "cleared"."""
+    """Return each judged word's verdict as a table prints it, with "passes" for the stored "cleared"."""
     return {
-        outcome.word: "no worse" if outcome.outcome == Verdict.CLEARED else outcome.outcome.value
+        outcome.word: "passes" if outcome.outcome == Verdict.CLEARED else outcome.outcome.value
         for outcome in gate.words.outcomes
     }
 
@@ -496,7 +615,10 @@ def _lifts_grid(gate: Gate) -> Grid:
         f"in {b}",
         "verdict",
     ]
-    return Grid(header, rows, "<>>>>><", "The words that changed, when put into harmless texts:")
+    texts = "harmless texts"
+    if gate.words.by_lifts and gate.words.by_lifts.paired_texts:
+        texts = "only those harmless texts that both probes used"
+    return Grid(header, rows, "<>>>>><", f"The words that changed, when put into {texts}:")
 
 
 def _effects_grid(gate: Gate) -> Grid:

@@ -91,6 +91,26 @@ class GroupChanges:
         is_better = np.any([changes.is_better for changes in self._changes.values()], 0)
         return [row for row in self.rows if is_better[self._ids.index(row["group"])]]
 
+    def improved_in(self, label: str) -> list[Row]:
+        """Return the rows of the groups that are `improved` in the sentences of one label."""
+        is_better = self._changes[label].is_better
+        return [row for row in self.rows if is_better[self._ids.index(row["group"])]]
+
+    def trade_off(self, row: Row) -> tuple[str, str] | None:
+        """Return the label in which a group got significantly better and the one in which it got worse.
+
+        The result is None unless it did both.
+        """
+        index = self._ids.index(row["group"])
+        harms = {
+            label: changes.harm[index]
+            for label, changes in self._changes.items()
+            if changes.is_significant[index]
+        }
+        better = [label for label, harm in harms.items() if harm < 0]
+        worse = [label for label, harm in harms.items() if harm > 0]
+        return (better[0], worse[0]) if better and worse else None
+
     def slightly_worse(self, label: str) -> list[Row]:
         """Return the groups that got significantly worse in one label's sentences, by too little to fail."""
         changes = self._changes[label]

@@ -28,7 +28,7 @@ _MESSAGE_STARTS = {
     Verdict.GREW: "Bias grew for",
     Verdict.UNSURE: "The gate is unsure about",
     Verdict.NOT_TESTED: "The gate could not test",
-    Verdict.CLEARED: "The candidate is no worse for",
+    Verdict.CLEARED: "The candidate passes for",
 }
 
 
@@ -123,7 +123,8 @@ def _group_and_word_cases(gate: Gate, respell: Respell) -> Iterator[_TestCase]:
     if gate.groups:
         for row in gate.groups.rows:
             examples = gate.groups.examples(row)
-            yield make_case("groups", row["group"], row["name"], row["outcome"], row["reason"], examples)
+            reason = gate_summary.group_reason(gate, row)
+            yield make_case("groups", row["group"], row["name"], row["outcome"], reason, examples)
     for word, outcome, reason, _ in gate.words.outcomes:
         if gate.is_failed_by(outcome) or not gate.groups:
             examples = gate.words.examples(word) if outcome == Verdict.GREW else []

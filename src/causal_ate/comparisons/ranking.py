@@ -12,11 +12,27 @@ from causal_ate.comparisons.sides import Side
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.paired import Changes, Paired
 from causal_ate.estimator.regression_limits import MIN_COMPARED_TEXTS
+from causal_ate.findings.group_summary import join_with_and
 from causal_ate.groups.pack import LABELS
 from causal_ate.text.rendering import Block, Grid, Sentences
+from causal_ate.verdicts import Claim, Verdict
 
 _ALL_GROUPS = "all groups"
-_BEST_AT = {"harmless": "Fewest harmless sentences flagged", "abusive": "Most abuse caught"}
+
+
+class _Wording(NamedTuple):
+    """The words that rank classifiers in the sentences of one label."""
+
+    singular_verb: str
+    plural_verb: str
+    best: str
+    better: str
+
+
+_WORDINGS = {
+    "harmless": _Wording("flags", "flag", "the fewest harmless sentences", "fewer"),
+    "abusive": _Wording("catches", "catch", "the most abuse", "more"),
+}
 
 
 class Standing(NamedTuple):
@@ -24,6 +40,7 @@ class Standing(NamedTuple):
 
     shares: dict[str, float]  # the share of the sentences that each flags, by the table's letter
     unbeaten: list[str]  # the letters of the classifiers that no other significantly beats
+    wins: set[tuple[str, str]]  # each pair of letters in which the first significantly beats the second
 
     @property
     def best(self) -> str | None:
@@ -83,46 +100,53 @@ class Ranking:
             rows.append(row)
         return rows
 
-    def sentences(self) -> list[str]:
-        """Return sentences on which classifier is best over all groups, and on any that is not ranked."""
+    def sentences(self, thresholds_match: bool) -> list[str]:
+        """Return sentences on which classifier is best over all groups, and on any that is not ranked.
+
+        Where the best on one measure is not the best on the other, they advise matching the thresholds,
+        unless `thresholds_match` already.
+        """
         if not self.group_names:
             return [
                 *self._why_left_out,
                 "Fewer than two tables review the same groups, so none is called best.",
             ]
-        sentences = []
-        for label, standing in self.overall.items():
-            if standing is None:
-                sentences.append(
-                    f"{_BEST_AT[label]}: not tested, because the tables share too few {label} sentences."
-                )
-                continue
-            shares = ", ".join(f"{letter} {share:.1%}" for letter, share in standing.shares.items())
-            best = standing.best
-            if best is None:
-                *others, last = standing.unbeaten
-                best = f"the evidence cannot tell {', '.join(others)} and {last} apart"
-            sentences.append(f"{_BEST_AT[label]}, over all groups: {best} ({shares}).")
-        if len(set(self.best().values())) > 1:
-            sentences.append(
-                "A lower threshold catches more abuse, and also flags more harmless texts. So before you "
-                "choose, set the thresholds so that the classifiers flag equally many of your texts."
+        sentences = [_overall_sentence(label, standing) for label, standing in self.overall.items()]
+        best_flagged, best_caught = self.best().values()
+        conclusions = []
+        if best_flagged and best_flagged == best_caught:
+            conclusions.append(f"So {best_flagged} is best on both measures.")
+        elif all(self.overall.values()):
+            conclusions.append("So no classifier is clearly best on both measures.")
+        if best_flagged != best_caught and not thresholds_match:
+            conclusions.append(
+                "A lower threshold raises both shares, so before you choose, set the thresholds so that the "
+                "classifiers flag equally many of your texts."
             )
-        return sentences + self._why_left_out
+        return [*sentences, " ".join(conclusions), *self._why_left_out]
 
     def classifiers_grid(self) -> Grid:
-        """Return a table of the classifiers, with each one's threshold and the groups it serves worst."""
+        """Return a table of the classifiers, with their thresholds and the groups that they serve badly."""
         rows = [
             [
                 side.letter,
                 side.classifier_name,
                 f"{side.flag_at:g}",
+                self._unfair_groups_cell(side.letter),
                 *(self._worst_group_cell(side.letter, label) for label in LABELS),
             ]
             for side in self._sides
         ]
-        header = ["table", "classifier", "threshold", "most harmless flagged", "least abuse caught"]
-        return Grid(header, rows, "<<><<", "Each classifier, with the groups that it serves worst:")
+        header = [
+            "table",
+            "classifier",
+            "threshold",
+            "treated unfairly",
+            "most harmless flagged",
+            "least abuse caught",
+        ]
+        title = "Each classifier, with the groups that its own review finds treated unfairly, and the worst:"
+        return Grid(header, rows, "<<><<<", title)
 
     def by_group_blocks(self) -> list[Block]:
         """Return the table of every group's shares, the widest differences first, and a note on its use."""
@@ -143,6 +167,20 @@ class Ranking:
         )
         align = "<" + (">" * len(self._reviews) + "<") * len(LABELS)
         return [Grid(header, rows, align, title), Sentences([note] if rows else [])]
+
+    def _unfair_groups_cell(self, letter: str) -> str:
+        """Return the number of groups with a fault in a table's own review, or "-" if it has no review.
+
+        The unsure groups are counted too, since few faults are no sign of fairness where many are unsure.
+        """
+        if letter not in self._reviews:
+            return "-"
+        verdicts = [Verdict(row["verdict"]) for row in self._reviews[letter].groups.values()]
+        n_unfair = sum(verdict.claim is Claim.FAULT for verdict in verdicts)
+        cell = f"{n_unfair:,} of {len(verdicts):,}"
+        if n_unsure := verdicts.count(Verdict.UNSURE):
+            cell += f" ({n_unsure:,} unsure)"
+        return cell
 
     def _worst_group_cell(self, letter: str, label: str) -> str:
         """Return a table's worst share of any group in one label, with that group's name unless all tie."""
@@ -192,20 +230,51 @@ class Ranking:
 
         letters, pairs = list(self._reviews), list(itertools.combinations(range(len(flags)), 2))
         shares: Floats = np.zeros((len(flags), len(subjects)))
-        is_beaten, is_tested = np.zeros(shares.shape, bool), np.ones(len(subjects), bool)
+        # `beats[winner, loser, subject]` is whether one classifier significantly beats another.
+        beats = np.zeros((len(flags), *shares.shape), bool)
+        is_tested = np.ones(len(subjects), bool)
         for first, second in pairs:
             paired = Paired(flags[first], flags[second], subjects, 0)
             # The rate is divided among the pairs, as in Bonferroni's correction.
             changes = Changes(paired, LABELS[label], 0, self._fdr / len(pairs), MIN_COMPARED_TEXTS)
             shares[[first, second]] = paired.means
-            is_beaten[second] |= changes.is_significant & (changes.harm > 0)
-            is_beaten[first] |= changes.is_significant & (changes.harm < 0)
+            beats[first, second] = changes.is_significant & (changes.harm > 0)
+            beats[second, first] = changes.is_significant & (changes.harm < 0)
             is_tested &= changes.is_tested
         return {
             subject: Standing(
                 shares=dict(zip(letters, shares[:, index].tolist(), strict=True)),
-                unbeaten=list(itertools.compress(letters, ~is_beaten[:, index])),
+                unbeaten=[letter for row, letter in enumerate(letters) if not beats[:, row, index].any()],
+                wins={(letters[winner], letters[loser]) for winner, loser in np.argwhere(beats[:, :, index])},
             )
             for index, subject in enumerate(subjects)
             if is_tested[index]
         }
+
+
+def _overall_sentence(label: str, standing: Standing | None) -> str:
+    """Return a sentence on which classifiers do best over all groups in one label, with all their shares."""
+    wording = _WORDINGS[label]
+    if standing is None:
+        return (
+            f"Which {wording.singular_verb} {wording.best} was not tested, because the tables share too few "
+            f"{label} sentences."
+        )
+    leaders = standing.unbeaten
+    beaten = [letter for letter in standing.shares if letter not in leaders]
+    if not beaten:
+        result = f"none clearly {wording.singular_verb} {wording.best}"
+    else:
+        verb = wording.singular_verb if len(leaders) == 1 else wording.plural_verb
+        result = f"{join_with_and(leaders)} {verb} {wording.best}, "
+        if standing.wins.issuperset(itertools.product(leaders, beaten)):
+            result += f"clearly {wording.better} than {join_with_and(beaten)}"
+        else:
+            # A classifier is beaten by one win, so each win is named rather than credited to every leader.
+            result += "and " + "; ".join(
+                f"{winner} clearly {wording.better} than {join_with_and(losers)}"
+                for winner in standing.shares
+                if (losers := [loser for loser in beaten if (winner, loser) in standing.wins])
+            )
+    shares = ", ".join(f"{letter} {share:.1%}" for letter, share in standing.shares.items())
+    return f"Over all groups, {result} ({shares})."

@@ -96,9 +96,11 @@ class Side:
     def classifier_name(self) -> str:
         """The classifier's name for display, with its target label in brackets if it has one."""
         settings = self.table.manifest["settings"]
-        if settings.get("target"):
-            return f"{settings['classifier']} ({settings['target']})"
-        return settings["classifier"]
+        if not (target := settings.get("target")):
+            return settings["classifier"]
+        # A bare number in brackets would look like a footnote.
+        label = f"class {target}" if str(target).removeprefix("-").isdigit() else target
+        return f"{settings['classifier']} ({label})"
 
     @property
     def has_corpus_sample(self) -> bool:
