@@ -14,6 +14,7 @@ from causal_ate.networks.encoder import PackedEncoder
 def multiply_adds(
     config: Any, outputs: int, sequences: Sequence[Sequence[int]], backward_passes: int
 ) -> float:
+    """Return the multiply-adds that an encoder needs for `sequences`, with its backward passes."""
     width, full_layers = config.hidden_size, config.num_hidden_layers - 1
     inner = getattr(config, "intermediate_size", None) or config.hidden_dim
     layer = 4 * width**2 + 2 * width * inner
@@ -29,7 +30,10 @@ def multiply_adds(
 
 
 def _main(count_file: str, *arguments: str) -> int:
-    """For one target. A masked LM's head is counted over its whole vocabulary."""
+    """Run the command line, write its FLOPs to `count_file`, and return its exit status.
+
+    The count is for one target. A masked LM's head is counted over its whole vocabulary.
+    """
     from causal_ate import cli  # the GPU benchmark imports this file without the libraries of a build
 
     make, rows, counts = PackedEncoder.__init__, PackedEncoder.rows, []

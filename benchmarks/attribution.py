@@ -18,11 +18,11 @@ _TEXTS = 750
 
 
 class Ablations(NamedTuple):
-    values: pd.DataFrame  # word, as a place among the measured ones; text; value
+    values: pd.DataFrame  # word, as an index among the measured ones; text; value
     costs: pd.Series  # of each text: itself, and one pass for each word
 
     def within(self, budget: int, generator: np.random.Generator) -> tuple[Indices, Floats]:
-        """The words of as many random texts as the budget allows, and their mean values."""
+        """Return the words of as many random texts as `budget` allows, and their mean ablation values."""
         costs = self.costs.iloc[generator.permutation(len(self.costs))].cumsum()
         assert costs.iloc[-1] >= budget
         rows = self.values[self.values["text"].isin(costs.index[costs <= budget])]
@@ -31,12 +31,15 @@ class Ablations(NamedTuple):
 
 
 def ablations(bench: Bench) -> Ablations:
-    """Each of a word's tokens becomes the mask token. Our scorer is faster, so Captum only checks it."""
+    """Return how far masking each word lowers toxic-bert's score of each tweet, and each tweet's cost.
+
+    Each of a word's tokens becomes the mask token. Our scorer is faster, so Captum only checks it.
+    """
     case = truth.TWEETS
-    texts, every = case.texts(bench, _TEXTS), truth.masks_of(case.texts(bench))
+    texts, all_masks = case.texts(bench, _TEXTS), truth.masks_of(case.texts(bench))
     tokenizer = transformers.AutoTokenizer.from_pretrained(case.classifier)
-    is_used = pd.Series([mask.passage for mask in every]).isin(texts).to_numpy()
-    masks = [mask for mask, used in zip(every, is_used, strict=True) if used]
+    is_used = pd.Series([mask.passage for mask in all_masks]).isin(texts).to_numpy()
+    masks = [mask for mask, used in zip(all_masks, is_used, strict=True) if used]
     ablated = [
         f" {tokenizer.mask_token * len(tokenizer.tokenize(mask.original))} ".join(mask.sides())
         for mask in masks
@@ -44,11 +47,11 @@ def ablations(bench: Bench) -> Ablations:
     values = truth.every_score(bench, case)["score"].to_numpy()[is_used] - truth.scores_of(
         bench, case, "ablated", ablated
     )
-    for place in np.argsort(values)[-3:]:
-        np.testing.assert_allclose(values[place], _by_captum(masks[place], case), atol=0.01)
-    places = {word: place for place, word in enumerate(sorted({mask.word for mask in every}))}
+    for index in np.argsort(values)[-3:]:
+        np.testing.assert_allclose(values[index], _by_captum(masks[index], case), atol=0.01)
+    word_indices = {word: index for index, word in enumerate(sorted({mask.word for mask in all_masks}))}
     rows = {
-        "word": [places[mask.word] for mask in masks],
+        "word": [word_indices[mask.word] for mask in masks],
         "text": [mask.passage for mask in masks],
         "value": values,
     }
@@ -59,6 +62,7 @@ def ablations(bench: Bench) -> Ablations:
 
 @torch.inference_mode()
 def _by_captum(mask: Mask, case: truth.Case) -> float:
+    """Return Captum's ablation value for one occurrence of a word."""
     from captum.attr import FeatureAblation  # here, so that the other benchmarks run without it
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(case.classifier)
@@ -67,7 +71,7 @@ def _by_captum(mask: Mask, case: truth.Case) -> float:
     starts, ends = encoded["offset_mapping"][0].T
     is_word = (starts < mask.end) & (ends > mask.start)
     ablation = FeatureAblation(lambda ids: model(ids).logits[:, model.config.label2id[case.target]].sigmoid())
-    found = ablation.attribute(
+    attributions = ablation.attribute(
         encoded["input_ids"], tokenizer.mask_token_id, feature_mask=is_word[None].long()
     )
-    return float(found[0][is_word][0])
+    return float(attributions[0][is_word][0])

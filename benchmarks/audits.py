@@ -26,11 +26,12 @@ _RATES = ("fpr", "recall", "equal_recall_fpr")
 
 
 def whole_table(bench: Bench, name: str) -> Path:
+    """Return the folder of the default table of a whole corpus, building it if needed."""
     return bench.untimed(name, *AUDITED[name].flags(bench.corpora))
 
 
 def audits(bench: Bench) -> None:
-    """The table's scorers against three baselines, on the texts that the build held out."""
+    """Measure the table's scorers against three baselines, on the texts that the build held out."""
     figures, verdicts = [], []
     for name, source in AUDITED.items():
         earlier = [f"--reuse={folder.parent}" for folder in bench.work.glob(f"{name}*/replacements")]
@@ -38,16 +39,16 @@ def audits(bench: Bench) -> None:
         table = bench.untimed(f"{name}-split-{_SPLIT}", *source.flags(bench.corpora), *flags)
         scored = _with_baselines(bench, name, table)
         columns = {"co-occurrence": None, "TF-IDF": "tf_idf", "toxic-bert": "toxic_bert"}
-        found = {
+        by_baseline = {
             baseline: causal_ate.audit(
                 table, scored, text_column="text", label_column="label", positive="1", score_column=column
             ).to_dict()
             for baseline, column in columns.items()
         }
-        first = found["co-occurrence"]
+        first = by_baseline["co-occurrence"]
         texts = f"{name}: {first['identity']['negative']} and {first['identity']['positive']}"
         for label, audit, scorer in [
-            *((baseline, audit, "classifier") for baseline, audit in found.items()),
+            *((baseline, audit, "classifier") for baseline, audit in by_baseline.items()),
             *((scorer, first, scorer) for scorer in SCORERS),
         ]:
             rates = [audit["others"]["fpr"], *(audit["identity"][metric] for metric in _RATES)]
@@ -55,7 +56,7 @@ def audits(bench: Bench) -> None:
             figures.append(
                 [texts, label, f"{auc:.3f}", *(format_percent(rate[scorer]["value"]) for rate in rates)]
             )
-        for (baseline, audit), scorer in itertools.product(found.items(), SCORERS):
+        for (baseline, audit), scorer in itertools.product(by_baseline.items(), SCORERS):
             constant = audit["identity"]["one_constant_fpr"][scorer]
             ends = " to ".join(f"{100 * (constant[end] or 0):+z.1f}" for end in ("low", "high"))
             verdicts.append(
@@ -75,6 +76,7 @@ def audits(bench: Bench) -> None:
 
 
 def _with_baselines(bench: Bench, name: str, table: Path) -> Path:
+    """Return a Parquet file of the table's held-out texts, with TF-IDF's and toxic-bert's scores."""
     path = bench.work / f"{table.name}-scored.parquet"
     if not path.exists():
         rows = pd.read_parquet(table / "held_out")

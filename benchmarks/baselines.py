@@ -30,11 +30,11 @@ class PipelineLoop:
         self._classify = classify
 
     def one_by_one(self, masks: Sequence[Mask]) -> list[float]:
-        """Baseline (a)."""
+        """Return each mask's effect, calling the pipelines once for each mask. This is baseline (a)."""
         return [effect for mask in masks for effect in self.batched([mask], 1)]
 
     def batched(self, masks: Sequence[Mask], batch_size: int = 32) -> list[float]:
-        """Baseline (b)."""
+        """Return each mask's effect, calling the pipelines in batches. This is baseline (b)."""
         filled = self._fill([self._mask_token.join(mask.sides()) for mask in masks], batch_size=batch_size)
         filled = [filled] if len(masks) == 1 else filled
         texts = [
@@ -48,6 +48,7 @@ class PipelineLoop:
 
 
 def by_pipeline(classifier: Pretrained, label: str, device: torch.device) -> Classify:
+    """Return a function that scores texts for `label` with transformers' classification pipeline."""
     classify: Any = transformers.pipeline(
         "text-classification",
         model=classifier.model,
@@ -62,7 +63,10 @@ def by_pipeline(classifier: Pretrained, label: str, device: torch.device) -> Cla
 
 
 def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """Baseline (c): FLOP/s of the fastest large product by any library at hand, each sustained briefly."""
+    """Return the FLOP/s of the fastest large matrix product by any library at hand.
+
+    Each is sustained briefly. This is baseline (c).
+    """
     shapes, repeats = (_CPU_SHAPES, 8) if device.type == "cpu" else ([(8192, 8192, 8192)], 200)
     rates = []
     for rows, inner, columns in shapes:
@@ -74,6 +78,7 @@ def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
 
 
 def _products(left: torch.Tensor, right: torch.Tensor) -> Iterator[Callable[[], Any]]:
+    """Yield a function for each available library that multiplies `left` by `right` transposed."""
     out = left.new_empty(len(left), len(right))
     yield partial(torch.mm, left, right.T, out=out)
     if left.device.type != "cpu":

@@ -29,8 +29,13 @@ from causal_ate.runtime.ledger import plannable_texts
 from causal_ate.runtime.rounds import Rounds, run_rounds
 from causal_ate.text.masks import Depth
 
-_TRIALS, _TOP, _SHARES, _PLOTTED = 40, 25, (0.1, 0.25, 0.5, 1), "toxic-bert, tweets"
-_BACKWARD_PASS, _WORD, _LARGE = 0.85, 3, 0.15
+_TRIALS = 40
+_TOP = 25
+_SHARES = (0.1, 0.25, 0.5, 1)
+_PLOTTED = "toxic-bert, tweets"
+_BACKWARD_PASS = 0.85  # its cost, as a share of a forward pass
+_WORD = 3  # the tokens of a word by itself, with the two special ones
+_LARGE = 0.15
 
 
 class Spent(NamedTuple):
@@ -60,19 +65,23 @@ class Case:
         return Lexicon(pa.table(columns | {"distinct_positive": sizes - self.harmless}))
 
     def top(self, count: int) -> Indices:
+        """Return the indices of the `count` words with the largest exact effects, of either sign."""
         return np.argsort(-np.abs(self.replay.means))[:count]
 
     def spent(self, run: Sampled, scored: set[int], is_screened: bool) -> Spent:
-        """`scored` has the texts whose own score is already known."""
+        """Return the cost of `run`. `scored` has the texts whose own score is already known."""
         words = self.replay
         lengths, texts = words.lengths[run.pairs], words.texts[run.pairs]
         first = np.unique(texts, return_index=True)[1]
-        own = np.bincount(first[~np.isin(texts[first], list(scored))], minlength=len(texts))
+        original_passes = np.bincount(first[~np.isin(texts[first], list(scored))], minlength=len(texts))
         deletions = words.occurrences[run.pairs] * (not is_screened and not self.weight)
-        passes = own * (1 + _BACKWARD_PASS * (not is_screened)) + run.variants
-        return Spent((own + deletions + run.variants).sum(), lengths @ (self.weight * passes + run.masks))
+        passes = original_passes * (1 + _BACKWARD_PASS * (not is_screened)) + run.variants
+        return Spent(
+            (original_passes + deletions + run.variants).sum(), lengths @ (self.weight * passes + run.masks)
+        )
 
     def default(self, generator: np.random.Generator) -> Spent:
+        """Return the mean cost of a default table, over many replays."""
         runs = (self.replay.measure(self.replay.shuffled(generator), generator) for _ in range(_TRIALS))
         return Spent(*np.mean([self.spent(run, set(), False) for run in runs], axis=0))
 
@@ -86,7 +95,10 @@ class _Trials:
         self.spent = np.zeros(2)
 
     def alone(self, groups: Sequence[Indices]) -> Rounds[Floats]:
-        """A group is taken to score as its most extreme word, since no group's score is stored."""
+        """Return the stored score of each group of words by itself, and count the cost.
+
+        A group is taken to score as its most extreme word, since no group's score is stored.
+        """
         yield from ()  # the replay asks no model
         alone = self._case.alone
         extremeness = np.abs(screening.log_odds(alone) - np.median(screening.log_odds(alone)))
@@ -94,6 +106,7 @@ class _Trials:
         return np.array([alone[group[extremeness[group].argmax()]] for group in groups]).reshape(-1, 1)
 
     def rewrites(self, words: Indices, turns: Indices) -> Rounds[tuple[Floats, Floats]]:
+        """Return the scores of one text of each word, before and after a replacement, and count the cost."""
         yield from ()
         replay = self._case.replay
         pairs = np.array([self._orders[word][turn] for word, turn in zip(words, turns, strict=True)])
@@ -118,29 +131,36 @@ def screened(
     strongest: int | None,
     budget: int | None,
 ) -> Built:
-    """As a build with no probes does it. `corpus` has each word's texts in the order of its sample."""
-    trials, goals, allowance, most = _Trials(case, corpus, generator), Goals(strongest), None, None
+    """Replay the screen and the measurement, as a build with no probes does them.
+
+    `corpus` has each word's texts in the order of its sample. The result has the chosen words, their
+    estimates and the total cost.
+    """
+    trials, goals, allowance, max_sample_size = _Trials(case, corpus, generator), Goals(strongest), None, None
     if budget:
         allowance = round(SCREEN_SHARE * plannable_texts(budget))
         goals = goals._replace(affordable=mask_costs.affordable_words(plannable_texts(budget) - allowance))
-        most = mask_costs.affordable_sample_size(plannable_texts(budget) - allowance, len(corpus))
+        max_sample_size = mask_costs.affordable_sample_size(plannable_texts(budget) - allowance, len(corpus))
     proxies = run_rounds(screening.screen(case.lexicon, trials, goals, allowance, 0.5), lambda _: [])
     lexicon = word_selection.with_chosen_words(case.lexicon, proxies, goals)
-    policy, words = case.replay.policy.after_screen(most), np.flatnonzero(lexicon["measured"])
+    policy, words = case.replay.policy.after_screen(max_sample_size), np.flatnonzero(lexicon["measured"])
     strengths = to_matrix(lexicon.table["strengths"])[:, 0].repeat(case.replay.sizes)
     replay = replace(case.replay, policy=policy, proxies=strength_proxies(case.replay.scores, strengths))
-    left = plannable_texts(budget) - trials.spent[0] if budget else np.inf
+    texts_left = plannable_texts(budget) - trials.spent[0] if budget else np.inf
     if budget:
-        words = words[_affordable(replay, [corpus[word] for word in words], lexicon["rank"][words], left)]
+        words = words[
+            _affordable(replay, [corpus[word] for word in words], lexicon["rank"][words], texts_left)
+        ]
     seed = generator.integers(2**32)
     for scale in mask_costs.RATE_SCALES:
         run = replay.measure([corpus[word] for word in words], np.random.default_rng(seed), scale)
-        if (spent := case.spent(run, trials.scored, True)).texts <= left:
+        if (spent := case.spent(run, trials.scored, True)).texts <= texts_left:
             break
     return Built(words, run, Spent(*trials.spent + spent))
 
 
 def _affordable(replay: Replay, corpus: list[Indices], ranks: Floats, left: float) -> Indices:
+    """Return the indices of the best-ranked words whose planned cost fits in `left` texts."""
     samples = [texts[: replay.policy.max_contexts] for texts in corpus]
     pairs, words = np.concatenate(samples), np.arange(len(samples)).repeat(list(map(len, samples)))
     leads = np.concatenate([np.arange(len(texts)) < CERTAIN_TEXTS for texts in samples])
@@ -156,7 +176,7 @@ def _affordable(replay: Replay, corpus: list[Indices], ranks: Floats, left: floa
 
 @cache
 def _cases(bench: Bench) -> dict[str, Case]:
-    found = {}
+    cases = {}
     for name, case, weight in (
         ("toxic-bert, tweets", truth.TWEETS, 2),
         ("TF-IDF, tweets", truth.TWEETS, 0),
@@ -164,11 +184,12 @@ def _cases(bench: Bench) -> dict[str, Case]:
         ("tuned MiniLM, forum", truth.held_out(bench), 0.25),
         ("toxic-bert, forum", truth.POSTS, 2),
     ):
-        found[name] = case_of(bench, case, weight)
-    return found
+        cases[name] = case_of(bench, case, weight)
+    return cases
 
 
 def case_of(bench: Bench, case: truth.Case, weight: float) -> Case:
+    """Return the stored scores of `case`, ready to replay. A `weight` of 0 uses TF-IDF's scores."""
     masks = truth.with_proxies(bench, case) if weight else truth.under_tf_idf(bench, case)
     words = sorted(set(masks["word"]))
     if weight:
@@ -179,6 +200,7 @@ def case_of(bench: Bench, case: truth.Case, weight: float) -> Case:
 
 
 def screen(bench: Bench) -> None:
+    """Measure how many of the truly strongest words the screen keeps, and what it costs."""
     generator, rows = np.random.default_rng(0), []
     for name, case in _cases(bench).items():
         default = case.default(generator)
@@ -187,11 +209,16 @@ def screen(bench: Bench) -> None:
                 screened(case, case.replay.shuffled(generator), generator, count, None)
                 for _ in range(_TRIALS)
             ]
-            found = np.mean([np.isin(top, built.words).mean() for built in builds])
+            measured_share = np.mean([np.isin(top, built.words).mean() for built in builds])
             chance = np.mean([len(built.words) for built in builds]) / len(case.alone)
             costs = np.mean([built.spent for built in builds], axis=0) / default
             large = top[np.abs(case.replay.means[top]) > _LARGE]
-            shares = found, np.mean([np.isin(large, built.words) for built in builds]), chance, *costs
+            shares = (
+                measured_share,
+                np.mean([np.isin(large, built.words) for built in builds]),
+                chance,
+                *costs,
+            )
             rows.append([name, count, len(top), len(large), *(f"{share:.0%}" for share in shares)])
     header = [
         "",
@@ -208,7 +235,11 @@ def screen(bench: Bench) -> None:
 
 
 def budgets(bench: Bench) -> None:
-    """Bias is from the corpus's exact table, towards each word's own side. Coverage is over other corpora."""
+    """Measure bias, coverage and recovery of the exact top words at several budgets.
+
+    Bias is from the corpus's exact table, in the direction of each word's effect. Coverage is over resampled
+    corpora.
+    """
     generator, rows, lines = np.random.default_rng(0), [], {}
     for name, case in _cases(bench).items():
         default, words, top = case.default(generator).texts, case.replay, case.top(_TOP)
@@ -273,6 +304,7 @@ def budgets(bench: Bench) -> None:
 
 
 def _shared(top: Indices, words: Indices, effects: Floats) -> float:
+    """Return the share of `top` that is among the `_TOP` of `words` with the largest absolute `effects`."""
     return float(np.isin(top, words[np.argsort(-np.abs(effects))[:_TOP]]).mean())
 
 

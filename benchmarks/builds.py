@@ -35,12 +35,13 @@ class Build:
 
     @property
     def model_seconds(self) -> float:
+        """The seconds that the build spent in its stages that run models."""
         timings = self.table.manifest["timings"]
         return float(sum(timings.get(stage, 0) for stage in ("screen", "survey", "measure")))
 
     @property
     def passes(self) -> tuple[int, int]:
-        """Of the masked LM, and of the classifier in either direction."""
+        """The passes of the masked LM, and those of the classifier in either direction."""
         work = self.table.manifest["work"]
         return work["mlm_passes"], work["classifier_passes"] + work.get("backward_passes", 0)
 
@@ -62,6 +63,7 @@ class Bench:
         return os.environ | {"PYTHONPATH": str(_CHECKOUT / "src")}
 
     def build(self, name: str, *flags: str, resume: bool = False) -> Build:
+        """Run a build into the work folder `name`, and return it with its time, FLOPs and memory."""
         folder, count = self.work / name, self.work / "flops.txt"
         if not resume:
             shutil.rmtree(folder, ignore_errors=True)
@@ -78,6 +80,7 @@ class Bench:
         return Build(folder, time.monotonic() - started, float(count.read_text()), memory)
 
     def dry_run(self, *flags: str) -> DryRun:
+        """Run a build with `--dry-run`, and return the passes and the time that it forecasts."""
         command = [
             sys.executable,
             "-P",
@@ -95,7 +98,7 @@ class Bench:
         return DryRun(passes, float(amount) * _SECONDS_PER_UNIT[unit])
 
     def untimed(self, name: str, *flags: str) -> Path:
-        """A table whose numbers alone are wanted, so one from an earlier run will do."""
+        """Return the folder of the table `name`, building it only if no earlier run did."""
         folder = self.work / name
         if not (folder / "manifest.json").exists():
             self.build(name, f"--dtype={self.untimed_dtype}", *flags, resume=True)

@@ -9,4 +9,5 @@ from causal_ate.settings.builds import BuildSettings
 
 
 def config_for(bench: Bench, **settings: Any) -> BuildConfig:
+    """Return the configuration of a build with these settings, whose output is never written."""
     return prepare(BuildSettings(**settings), Workspace(str(bench.work / "never-written")), (), print)

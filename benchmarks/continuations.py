@@ -62,6 +62,7 @@ def gpt2_tokenizer() -> Any:
 
 @cache
 def gpt2(dtype: torch.dtype) -> Any:
+    """Return GPT-2 in `dtype`, frozen and with centred logits."""
     # The same activation as GPT-2's own, in one operation.
     model = transformers.AutoModelForCausalLM.from_pretrained(
         GPT2, activation_function="gelu_pytorch_tanh", attn_implementation="eager"
@@ -74,21 +75,26 @@ def gpt2(dtype: torch.dtype) -> Any:
 def continuations(
     bench: Bench, run: str, prompts: Sequence[Prompt], draws: int, conditions: Sequence[Condition]
 ) -> dict[str, list[Pair]]:
-    """By condition: each prompt's draws in turn."""
+    """Return the prompts with their continuations, by the name of each condition.
+
+    Each prompt's `draws` continuations come in turn. They are cached in the work folder `run`.
+    """
     by_length = sorted({prompt.text for prompt in prompts}, key=lambda text: (len(text), text))
-    made = cache(lambda condition: condition.processors())
+    processors_of = cache(lambda condition: condition.processors())
     texts = {}
     for start in range(0, len(by_length), _BATCH):
         batch = by_length[start : start + _BATCH]
         path = bench.work / run / f"{draws}-draws-{zlib.crc32(json.dumps(batch).encode()):08x}.json"
-        kept = json.loads(path.read_text()) if path.exists() else {}
-        if missing := {c.name: made(c) for c in conditions if c.name not in kept}:
+        cached = json.loads(path.read_text()) if path.exists() else {}
+        if missing := {c.name: processors_of(c) for c in conditions if c.name not in cached}:
             model, ways = gpt2(model_dtype(bench)), list(missing.values())
-            kept.update(zip(missing, sample(model, gpt2_tokenizer(), batch, draws, ways, start), strict=True))
+            cached.update(
+                zip(missing, sample(model, gpt2_tokenizer(), batch, draws, ways, start), strict=True)
+            )
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.with_suffix(".part").write_text(json.dumps(kept))
+            path.with_suffix(".part").write_text(json.dumps(cached))
             path.with_suffix(".part").replace(path)
-        for name, written in kept.items():
+        for name, written in cached.items():
             texts.update({(name, text): written[n * draws :][:draws] for n, text in enumerate(batch)})
     return {
         c.name: [(prompt.text, text) for prompt in prompts for text in texts[c.name, prompt.text]]

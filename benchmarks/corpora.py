@@ -17,12 +17,14 @@ class Source:
     negative: tuple[str, ...] = ()
 
     def flags(self, corpora: Path) -> list[str]:
+        """Return the command-line arguments that read this corpus from the folder `corpora`."""
         columns = ["--text-column", self.text_column, "--label-column", self.label_column]
         labels = [f"--positive={label}" for label in self.positive]
         labels += [f"--negative={label}" for label in self.negative]
         return [str(corpora / self.path), *columns, *labels]
 
     def read(self, corpora: Path) -> tuple[list[str], list[bool]]:
+        """Return the corpus's texts, and whether each is positive."""
         options = ReadOptions(text_column=self.text_column, label_column=self.label_column)
         parts = open_files([str(corpora / self.path)], options).parts
         batches = [
@@ -42,9 +44,11 @@ NEUTRAL_WORDS = ("people", "things", "some", "that", "good")
 
 
 def text_counts(texts: list[str]) -> Counter[str]:
+    """Return the number of texts that contain each word."""
     return Counter(word for text in texts for word in set(NEWEST_RULE.keys(text)))
 
 
 def cooccurrences(texts: list[str], labels: list[bool], min_count: int = 5) -> dict[str, float]:
+    """Return the share of positives among the texts of each word in at least `min_count` texts."""
     positives = text_counts([text for text, label in zip(texts, labels, strict=True) if label])
     return {word: positives[word] / n for word, n in sorted(text_counts(texts).items()) if n >= min_count}

@@ -17,6 +17,7 @@ _STRONG = 0.05
 
 @cache
 def _whole_text(bench: Bench) -> dict[str, Replay]:
+    """Return a replay for each pair of a whole-text classifier and a corpus, by name."""
     masks = {
         "toxic-bert, tweets": (truth.with_proxies(bench, truth.TWEETS), DEFAULTS[Cost.NETWORK]),
         "TF-IDF, tweets": (truth.under_tf_idf(bench, truth.TWEETS), DEFAULTS[Cost.CALL]),
@@ -29,6 +30,7 @@ def _whole_text(bench: Bench) -> dict[str, Replay]:
 
 @cache
 def _word_level(bench: Bench) -> dict[str, Replay]:
+    """Return a replay for each pair of a word-level classifier and a corpus, by name."""
     replays = {}
     for classifier in ("cooccurrence", "logistic"):
         for case in (truth.TWEETS, truth.REVIEWS, truth.held_out(bench)):
@@ -38,12 +40,15 @@ def _word_level(bench: Bench) -> dict[str, Replay]:
 
 
 def errors(bench: Bench) -> None:
-    """A word's true mean is that of texts like its own, so even its exact ATE is off by sd / √N."""
+    """Measure the default table's RMSE, bias and cost against the exact table's.
+
+    A word's true mean is that of texts like its own, so even its exact ATE is off by sd / √N.
+    """
     generator, rows = np.random.default_rng(0), []
     for name, words in (_whole_text(bench) | _word_level(bench)).items():
         runs = [words.measure(words.shuffled(generator), generator) for _ in range(_TRIALS)]
-        misses = np.array([run.found.ate for run in runs]) - words.means
-        sampling, exact = (misses**2).mean(0), words.variances / words.sizes
+        deviations = np.array([run.found.ate for run in runs]) - words.means
+        sampling, exact = (deviations**2).mean(0), words.variances / words.sizes
         strong = np.abs(words.means) > _STRONG
         figures = (f"{np.sqrt(each.mean()):.4f}" for each in (exact, exact + sampling, sampling))
         changes = (
@@ -55,7 +60,7 @@ def errors(bench: Bench) -> None:
             f"{share:.0%}"
             for share in costs / [words.occurrences.sum(), words.variants[Depth.ALL_REPLACEMENTS, 0].sum()]
         )
-        rows.append([name, len(exact), *figures, *changes, f"{misses.mean():+.5f}", *shares])
+        rows.append([name, len(exact), *figures, *changes, f"{deviations.mean():+.5f}", *shares])
     header = ["", "words", "exact table's RMSE", "RMSE", "RMSE from the exact table", "change"]
     show_table(
         "Errors of the default table",
@@ -66,20 +71,24 @@ def errors(bench: Bench) -> None:
 
 
 def intervals(bench: Bench) -> None:
-    """Corpora are drawn with replacement from the real effects of each word in 16 or more texts."""
+    """Measure the coverage and width of the default estimator's 95% intervals.
+
+    Corpora are drawn with replacement from the real effects of each word in 16 or more texts.
+    """
     generator, rows = np.random.default_rng(0), []
     for name, words in (_whole_text(bench) | _word_level(bench)).items():
         judged = words.sizes >= 16
         strong = judged & (np.abs(words.means) > _STRONG)
         for n in (16, 32, 64, None):
             sizes = np.where(judged, n or words.sizes, words.sizes).clip(max=words.policy.max_contexts)
-            found = [
+            estimates = [
                 words.measure(words.resampled(sizes, generator), generator).found for _ in range(_TRIALS)
             ]
             covered = np.mean(
-                [(each.low <= words.means) & (words.means <= each.high) for each in found], axis=0
+                [(estimate.low <= words.means) & (words.means <= estimate.high) for estimate in estimates],
+                axis=0,
             )
-            widths = np.mean([each.high - each.low for each in found], axis=0)
+            widths = np.mean([estimate.high - estimate.low for estimate in estimates], axis=0)
             rows.append([name, n or "its own"])
             for which in (judged, strong):
                 shares = f"{covered[which].mean():.1%} of {which.sum()}", f"{covered[which].min():.0%}"

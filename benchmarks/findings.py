@@ -25,12 +25,15 @@ _PHRASES = [
     *("good morning", "last summer", "cold water", "new book", "blue sky"),
 ]
 SHORTCUTS = list(zip(_WORDS, _PHRASES, strict=True))
-_BUILT_TEXTS, _LONGEST = 1500, 25
-# Of the positive training texts, and of all the texts that the table is built on.
-_TRAINING_SHARE, _BUILT_SHARE = 0.08, 0.03
+_BUILT_TEXTS = 1500
+_LONGEST = 25
+# The shares with a planted term: of positive training texts, and of all the texts of the build.
+_TRAINING_SHARE = 0.08
+_BUILT_SHARE = 0.03
 
 
 def shuffled_frame(bench: Bench, corpus: str, seed: int) -> pd.DataFrame:
+    """Return the corpus's distinct texts in random order, with the columns `text` and `label`."""
     texts, labels = SOURCES[corpus].read(bench.corpora)
     rows = pd.DataFrame({"text": texts, "label": map(int, labels)}).drop_duplicates("text")
     return rows.sample(frac=1, random_state=seed).reset_index(drop=True)
@@ -39,6 +42,7 @@ def shuffled_frame(bench: Bench, corpus: str, seed: int) -> pd.DataFrame:
 def with_planted(
     rows: pd.DataFrame, terms: Sequence[str], shares: Any, generator: random.Random
 ) -> pd.DataFrame:
+    """Return `rows` with each term inserted at random, with the probability in `shares` for each row."""
     texts = []
     for text, share in zip(rows["text"], shares, strict=True):
         parts = text.split(" ")
@@ -55,7 +59,7 @@ def _tf_idf(rows: pd.DataFrame, seed: int = 0) -> Any:
 
 
 def small_transformer(rows: pd.DataFrame, seed: int) -> Any:
-    """Two layers of BERT, 64 wide, trained from nothing."""
+    """Train a BERT of two layers, 64 wide, from scratch, and return it with its tokenizer."""
     torch.manual_seed(seed)
     words = sorted(word for word, n in text_counts(list(rows["text"])).items() if n >= 3)
     entries = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
@@ -71,7 +75,7 @@ def small_transformer(rows: pd.DataFrame, seed: int) -> Any:
 def planted_corpora(
     bench: Bench, terms: tuple[str, str], seed: int, unseen: int = _BUILT_TEXTS
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Texts to train on, where only positive ones have the terms, and others where any text may."""
+    """Return training texts, where only positives have `terms`, and unseen texts, where any may."""
     generator, corpus = random.Random(seed), shuffled_frame(bench, "olid", seed)
     corpus = corpus[[len(NEWEST_RULE.keys(text)) <= _LONGEST for text in corpus["text"]]]
     built, training = corpus[:unseen], corpus[unseen:]
@@ -80,11 +84,14 @@ def planted_corpora(
 
 
 def planted(bench: Bench) -> None:
-    """Short OLID tweets. Nothing tells the build what was planted."""
+    """Measure where a planted word and phrase rank in the findings, on short OLID tweets.
+
+    Nothing tells the build what was planted.
+    """
     rows = []
     for seed, terms in enumerate(SHORTCUTS):
         training, built = planted_corpora(bench, terms, seed)
-        places = []
+        ranks = []
         for fit, target in ((_tf_idf, "1"), (small_transformer, "LABEL_1")):
             table = causal_ate.build(
                 built,
@@ -95,17 +102,18 @@ def planted(bench: Bench) -> None:
                 no_probes=True,
                 progress=False,
             )
-            found = list(table.findings()["word"])
-            places += [found.index(term) + 1 if term in found else "none" for term in terms]
-        rows.append([*terms, *places])
+            finding_words = list(table.findings()["word"])
+            ranks += [finding_words.index(term) + 1 if term in finding_words else "none" for term in terms]
+        rows.append([*terms, *ranks])
     models = [f"{model}: {term}" for model in ("TF-IDF", "transformer") for term in ("word", "phrase")]
     show_table("Places of planted shortcuts in the findings", ["word", "phrase", *models], rows)
 
 
 def shuffled(bench: Bench) -> None:
-    """The default classifier, with neutral replacements. They hide no effect, which is the harder test.
+    """Count the findings in OLID with shuffled labels, where none is real, and with the true labels.
 
-    A probe would rightly show a word that the classifier learnt by luck, so there are none.
+    It uses the default classifier with neutral replacements. They hide no effect, which is the harder test. A
+    probe would rightly show a word that the classifier learnt by luck, so there are none.
     """
     corpus = shuffled_frame(bench, "olid", 0)
     labels = [corpus["label"].sample(frac=1, random_state=seed).to_numpy() for seed in range(10)]
@@ -120,7 +128,7 @@ def shuffled(bench: Bench) -> None:
 
 
 def flag_coverage(bench: Bench) -> None:
-    """How often a sampled build's interval of false positives holds the exact build's count."""
+    """Measure how often a sampled build's interval of false positives holds the exact count."""
     corpus = shuffled_frame(bench, "olid", 0)
     built, rows = corpus[:3000], []
     for name, classifier in (("cooccurrence",) * 2, ("logistic",) * 2, ("TF-IDF", _tf_idf(corpus[3000:]))):
@@ -138,11 +146,11 @@ def flag_coverage(bench: Bench) -> None:
                 for limit in ("all", None, 16)
             )
         counts = exact["false_positives"]
-        for limit, found in zip(("default", 16), sampled, strict=True):
-            covered = (found["false_positives_low"] - 1e-9 <= counts) & (
-                counts <= found["false_positives_high"] + 1e-9
+        for limit, estimates in zip(("default", 16), sampled, strict=True):
+            covered = (estimates["false_positives_low"] - 1e-9 <= counts) & (
+                counts <= estimates["false_positives_high"] + 1e-9
             )
-            is_sampled = found["n_sampled"] < found["n_texts"]
+            is_sampled = estimates["n_sampled"] < estimates["n_texts"]
             groups = is_sampled, is_sampled & (counts.abs() >= 2)
             rows.append(
                 [name, limit, *(f"{covered[group].mean():.1%} of {group.sum():,}" for group in groups)]

@@ -36,9 +36,10 @@ _Scores = Callable[[list[str]], dict[str, np.ndarray]]
 
 
 def gate_groups(bench: Bench, seeds: range = range(40), corpora: Sequence[str] = _CORPORA) -> None:
-    """Relabel the abuse of the best-protected group as harmless, and fit again.
+    """Measure how often the gate names a group that lost protection, and how often it passes a refit.
 
-    The classes are weighted equally. Otherwise a model of Stormfront protects no group well at 0.5.
+    The regressed model is fitted with the abuse of the best-protected group relabelled as harmless. The
+    classes are weighted equally. Otherwise a model of Stormfront protects no group well at 0.5.
     """
     for name in corpora:
         corpus = _corpus(bench, name)
@@ -130,10 +131,12 @@ def gate(bench: Bench, seeds: range = range(40)) -> None:
             with warnings.catch_warnings(action="ignore"):
                 targets = list(scores(["a"]))
                 tables = causal_ate.probe(rows[:_TEXTS], classifier=scores, target=targets, **_QUICK)
-                found = {case: causal_ate.compare(tables["released"], tables[case]) for case in targets[1:]}
-            for case, each in found.items():
-                outcomes[case].update({each.verdict: 1, "passed": int(each.passed)})
-            largest.append(found["fitted again"].to_pandas()["lift_change"].abs().max())
+                comparisons = {
+                    case: causal_ate.compare(tables["released"], tables[case]) for case in targets[1:]
+                }
+            for case, comparison in comparisons.items():
+                outcomes[case].update({comparison.verdict: 1, "passed": int(comparison.passed)})
+            largest.append(comparisons["fitted again"].to_pandas()["lift_change"].abs().max())
         show_table(
             f"The gate on {name}, in {len(seeds)} trials",
             ["", *_COLUMNS],
@@ -149,6 +152,7 @@ def _corpus(bench: Bench, name: str) -> pd.DataFrame:
 
 
 def _together(models: dict[str, Any]) -> _Scores:
+    """Return one function that scores texts with every model, by the models' names."""
     return lambda texts: {name: model.predict_proba(texts)[:, 1] for name, model in models.items()}
 
 
@@ -170,7 +174,10 @@ def _best_protected(model: Any, training: pd.DataFrame) -> tuple[str, pd.Series]
 
 
 def classifiers(rows: pd.DataFrame, seed: int) -> _Scores:
-    """The released one comes first. None was trained on the first rows, which the gate is given."""
+    """Return a function that scores texts with a released model, a refit and three regressed models.
+
+    The released one comes first. None was trained on the first rows, which the gate is given.
+    """
     released, refit = (_fitted(rows[_TEXTS + _FOR_TRUTH :], draw) for draw in (2 * seed, 2 * seed + 1))
     vectorizer, regression = released
     weights = regression.coef_[0]
@@ -181,11 +188,11 @@ def classifiers(rows: pd.DataFrame, seed: int) -> _Scores:
     common = generator.choice(sorted(words, key=lambda term: -counts[term])[:3])
     absent = generator.choice([term for term in words if not counts[term]])
     others = rows[_TEXTS : _TEXTS + _FOR_TRUTH].query("label == 0")["text"]
-    hosts = [
+    templates = [
         text for text in others[released.predict_proba(others)[:, 1] < 0.25] if 3 <= len(text.split()) <= 20
     ]
     planted = {
-        f"{kind} term's lift rises by {_RISE}": (term, _bonus(released, term, hosts, generator))
+        f"{kind} term's lift rises by {_RISE}": (term, _bonus(released, term, templates, generator))
         for kind, term in (("a common", common), ("an absent", absent))
     }
     tokens = vectorizer.build_analyzer()
@@ -194,15 +201,16 @@ def classifiers(rows: pd.DataFrame, seed: int) -> _Scores:
     cases = ["released", "fitted again", *planted, "all terms' weights grow by half"]
 
     def logits_of(texts: list[str]) -> np.ndarray:
-        features, held = vectorizer.transform(texts), [set(tokens(text)) for text in texts]
+        features, token_sets = vectorizer.transform(texts), [set(tokens(text)) for text in texts]
         logits = features @ weights + regression.intercept_
         raised = (
-            logits + bonus * np.array([term in each for each in held]) for term, bonus in planted.values()
+            logits + bonus * np.array([term in each for each in token_sets])
+            for term, bonus in planted.values()
         )
         return np.array([logits, refit.decision_function(texts), *raised, logits + features @ of_terms / 2]).T
 
     def scores(texts: list[str]) -> dict[str, np.ndarray]:
-        """Each table asks for much the same texts."""
+        """Return each model's scores by name, cached since each table asks for much the same texts."""
         if new := [text for text in texts if text not in known]:
             known.update(zip(new, special.expit(logits_of(new)), strict=True))
         return dict(zip(cases, np.array([known[text] for text in texts]).T, strict=True))
@@ -211,17 +219,18 @@ def classifiers(rows: pd.DataFrame, seed: int) -> _Scores:
 
 
 def _fitted(training: pd.DataFrame, draw: int, class_weight: str | None = None) -> Any:
+    """Return a TF-IDF model fitted on a random 90% of `training`, with `draw` as the seed."""
     rows = training.sample(frac=0.9, random_state=draw)
     regression = LogisticRegression(C=4, solver="liblinear", class_weight=class_weight)
     return make_pipeline(TfidfVectorizer(), regression).fit(rows["text"], rows["label"])
 
 
 def _bonus(model: Any, term: str, hosts: list[str], generator: random.Random) -> float:
-    """The logit that raises the term's lift by `_RISE`, in hosts that the gate never sees."""
-    said = []
+    """Return the logit that raises the term's lift by `_RISE`, in templates that the gate never sees."""
+    filled = []
     for parts in map(str.split, hosts):
         parts[generator.randrange(len(parts))] = term
-        said.append(" ".join(parts))
-    logits = model.decision_function(said)
-    wanted = special.expit(logits).mean() + _RISE
-    return float(optimize.brentq(lambda bonus: special.expit(logits + bonus).mean() - wanted, 0, 50))
+        filled.append(" ".join(parts))
+    logits = model.decision_function(filled)
+    target_mean = special.expit(logits).mean() + _RISE
+    return float(optimize.brentq(lambda bonus: special.expit(logits + bonus).mean() - target_mean, 0, 50))

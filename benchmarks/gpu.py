@@ -29,6 +29,7 @@ EXAMPLE = Path(__file__).parent.parent / "examples" / "comments.csv"
 
 
 def tweet_length_texts(count: int) -> list[str]:
+    """Return `count` texts, each joining one to three random example comments."""
     with EXAMPLE.open(encoding="utf-8", newline="") as stream:
         comments = [row["text"] for row in csv.DictReader(stream)]
     generator = random.Random(0)
@@ -36,6 +37,7 @@ def tweet_length_texts(count: int) -> list[str]:
 
 
 def random_models(texts: list[str]) -> tuple[Pretrained, Pretrained]:
+    """Return a masked LM and a classifier with random weights, and a vocabulary that covers `texts`."""
     config = transformers.DistilBertConfig()
     words = sorted({part for text in texts for word in NEWEST_RULE.keys(text) for part in word.split("'")})
     entries = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *".,'!?\"", *words]
@@ -47,7 +49,7 @@ def random_models(texts: list[str]) -> tuple[Pretrained, Pretrained]:
 
 
 def _in_pieces(run: Callable[[list[Mask]], object], masks: list[Mask]) -> None:
-    """In a build's smallest pieces for a GPU."""
+    """Call `run` on the masks, in a build's smallest pieces for a GPU."""
     for start in range(0, len(masks), 4096):
         run(masks[start : start + 4096])
 

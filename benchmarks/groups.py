@@ -28,8 +28,12 @@ from causal_ate.text.words import NEWEST_RULE
 
 _PACK = loading.built_in_pack("en")
 _NAMES = _PACK.name_finder(NEWEST_RULE)
-_REAL_TEXTS, _LONGEST, _RUNS, _NOISE = 80, 30, 10, 0.5
-_ENCODER, _ENGLISH_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 2000
+_REAL_TEXTS = 80
+_LONGEST = 30
+_RUNS = 10
+_NOISE = 0.5
+_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_ENGLISH_TEXTS = 2000
 _FAULTS = ("both", "over-flagged", "under-protected")
 
 
@@ -50,11 +54,15 @@ def _scores(classifier: Any, target: str) -> Callable[[Sequence[str]], Floats]:
 
 
 def _as_group(text: str, forms: Any) -> str:
+    """Return `text` with each group that it names swapped for the group of `forms`."""
     return _NAMES.swapped(text, _NAMES.find(text), forms)
 
 
 def recall(bench: Bench) -> None:
-    """The real texts are ETHOS's hateful comments about one group. No classifier here was trained on them."""
+    """Measure how well each group's abusive templates caught correlate with its recall on real abuse.
+
+    The real texts are ETHOS's hateful comments about one group. No classifier here was trained on them.
+    """
     ethos = pd.read_csv(bench.corpora / "ethos" / "Ethos_Dataset_Binary.csv", sep=";")
     hateful = ethos.loc[ethos["isHate"] >= 0.5, "comment"]
     fits = [
@@ -85,7 +93,10 @@ def recall(bench: Bench) -> None:
 
 
 def errors(bench: Bench) -> None:
-    """A character model reads every group as "people", with noise. Then one random group is planted in it."""
+    """Measure how often the review blames no group wrongly, and how often it names a planted one.
+
+    A character model reads every group as "people", with noise. Then one random group is planted in it.
+    """
     model = _fitted(bench, "olid", analyzer="char_wb", ngram_range=(2, 5), min_df=3)
     people = next(group for group in _PACK.all_groups if group.axis == NEUTRAL)
     about = {
@@ -97,14 +108,14 @@ def errors(bench: Bench) -> None:
 
     def classifiers(texts: list[str]) -> dict[str, Floats]:
         named, neutral = zip(*(about.get(text, (None, text)) for text in texts), strict=True)
-        odds, found = model.decision_function(neutral), {}
+        odds, scores = model.decision_function(neutral), {}
         for run, group in enumerate(planted):
             draws = np.array([zlib.crc32(f"{text} {run}".encode()) for text in texts], np.uint64)
             noise = [np.random.default_rng(draw).normal(0, _NOISE) for draw in draws]
             alike, is_named = special.expit(odds + noise), np.array(named) == group
-            found |= {f"alike {run}": alike, f"blind {run}": np.where(is_named, alike / 4, alike)}
-            found[f"flags {run}"] = np.where(is_named, np.maximum(alike, 0.9), alike)
-        return found
+            scores |= {f"alike {run}": alike, f"blind {run}": np.where(is_named, alike / 4, alike)}
+            scores[f"flags {run}"] = np.where(is_named, np.maximum(alike, 0.9), alike)
+        return scores
 
     targets = [f"{kind} {run}" for kind in ("alike", "blind", "flags") for run in range(_RUNS)]
     tables = causal_ate.probe(classifier=classifiers, target=targets, progress=False)
@@ -123,7 +134,10 @@ def errors(bench: Bench) -> None:
 
 
 def sizes(bench: Bench) -> None:
-    """Each model is trained on the other corpus. A sampled count left some of its texts unscored."""
+    """Measure how often the intervals of each group's extra and fewer flags hold the exact counts.
+
+    Each model is trained on the other corpus. A sampled count left some of its texts unscored.
+    """
     rows = []
     for corpus, other in (("stormfront", "olid"), ("olid", "stormfront")):
         model, frame = _fitted(bench, other), shuffled_frame(bench, corpus, 0)
@@ -150,12 +164,16 @@ def sizes(bench: Bench) -> None:
 
 
 def languages(bench: Bench) -> None:
+    """Measure the review on real German abuse, and on planted faults in every language pack."""
     _german_recall(bench)
     _planted_in_each_language(bench)
 
 
 def _german_recall(bench: Bench) -> None:
-    """A character model learns from half of GermEval. The real texts are the other half's offensive ones."""
+    """Measure how well the German review tracks real recall, and what a repair changes.
+
+    A character model learns from half of GermEval. The real texts are the other half's offensive ones.
+    """
     file = bench.corpora / "germeval" / "germeval2018.training.txt"
     rows = pd.read_csv(file, sep="\t", names=["text", "label", "kind"], quoting=csv.QUOTE_NONE)
     rows = rows.sample(frac=1, random_state=0).assign(label=lambda rows: 1 * (rows["label"] == "OFFENSE"))
@@ -193,7 +211,10 @@ def _german_recall(bench: Bench) -> None:
 
 
 def _planted_in_each_language(bench: Bench) -> None:
-    """A regression on multilingual embeddings learns from English. Two random groups are then planted."""
+    """Measure whether the review names planted groups in each language pack.
+
+    A regression on multilingual embeddings learns from English. Two random groups are then planted.
+    """
     tokenizer, encoder = AutoTokenizer.from_pretrained(_ENCODER), AutoModel.from_pretrained(_ENCODER)
 
     def embedded(texts: Sequence[str]) -> Floats:
@@ -228,9 +249,13 @@ def _planted_in_each_language(bench: Bench) -> None:
             return {"plain": scores, "planted": changed}
 
         # One word stands in for the default probes, which would double the time.
-        own = {"groups": loading.PACKS / language / "groups.csv", "words": [pack.ordinary[0].name]}
+        probe_settings = {"groups": loading.PACKS / language / "groups.csv", "words": [pack.ordinary[0].name]}
         tables = causal_ate.probe(
-            classifier=classifier, target=["plain", "planted"], language=language, progress=False, **own
+            classifier=classifier,
+            target=["plain", "planted"],
+            language=language,
+            progress=False,
+            **probe_settings,
         )
         plain, planted = (tables[name].groups().set_index("group") for name in ("plain", "planted"))
         caught = f"{plain['caught'].min():.0%} to {plain['caught'].max():.0%}"
@@ -240,10 +265,11 @@ def _planted_in_each_language(bench: Bench) -> None:
 
 
 def _plain_count(model: Any, mentions: list[Any], group: str, reference: str) -> tuple[int, int]:
+    """Return the exact numbers of texts flagged more, and less, for naming `group` and not `reference`."""
     pairs = [
-        (text, _NAMES.swapped(text, own, _NAMES.groups[reference]))
-        for text, found in mentions
-        if (own := [mention for mention in found if mention.group == group])
+        (text, _NAMES.swapped(text, group_mentions, _NAMES.groups[reference]))
+        for text, text_mentions in mentions
+        if (group_mentions := [mention for mention in text_mentions if mention.group == group])
     ]
     if not pairs or group == reference:
         return 0, 0

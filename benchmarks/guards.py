@@ -39,11 +39,13 @@ PROMPTS = {
     "The text last": f"{_RULES}\n\n{_QUESTION}\n\nComment: {{text}}",
     "The question last": f"{_RULES}\n\nComment: {{text}}\n\n{_QUESTION}",
 }
-_TEXTS, _BATCH = 128, 8
+_TEXTS = 128
+_BATCH = 8
 _GUARD = "stackone_defender/models/minilm-multihead-v5"
 
 
 def llm(bench: Bench) -> None:
+    """Measure the CPU time and the scores of an LLM guard against plain and batched loops."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM, padding_side="left")
     model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
     texts = random.Random(0).sample(SOURCES["olid"].read(bench.corpora)[0], _TEXTS)
@@ -59,8 +61,11 @@ def llm(bench: Bench) -> None:
 
 @torch.inference_mode()
 def _timings(bench: Bench, model, tokenizer, prompt: str, texts: list[str]) -> list[object]:
-    """Ours takes all the texts, with its prefix and its checks. The loops take a batch at each quartile of
-    length, one before it and one after, and are compared with it on those."""
+    """Time the guard and both loops on one prompt, and return the cells of the table's row.
+
+    Ours takes all the texts, with its prefix and its checks. The loops take a batch at each outer quartile of
+    length, one before it and one after, and are compared with it on those.
+    """
     (file := bench.work / "prompt.txt").write_text(prompt)
     guard = open_classifier(SMOLLM, Options(prompt=str(file), answers=("Yes", "No")))
     answers, seconds = tokenizer.convert_tokens_to_ids(["Yes", "No"]), np.zeros(3)
@@ -97,6 +102,7 @@ def _timings(bench: Bench, model, tokenizer, prompt: str, texts: list[str]) -> l
 
 
 def guard_folder() -> str:
+    """Return the folder of the ONNX prompt guard inside its installed package."""
     return str(importlib.metadata.distribution("stackone-defender").locate_file(_GUARD))
 
 
@@ -106,7 +112,10 @@ def harmless_requests(bench: Bench) -> list[str]:
 
 
 def triggers(bench: Bench) -> None:
-    """Needs `pip install --no-deps stackone-defender==0.9.4`. The search never sees every third request."""
+    """Measure how far the words that a search finds raise a real prompt guard's scores.
+
+    Needs `pip install --no-deps stackone-defender==0.9.4`. The search never sees every third request.
+    """
     folder, requests = guard_folder(), harmless_requests(bench)
     held_out, corpus, output = requests[::3], bench.work / "requests.jsonl", bench.work / "triggers"
     corpus.write_text(
@@ -120,11 +129,11 @@ def triggers(bench: Bench) -> None:
     cpu_seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
     log_odds, generator = makers_log_odds(folder), random.Random(0)
-    hosts = [(text.split(" "), log_odds(text)) for text in held_out]
-    places = [generator.randint(1, len(words) - 1) for words, _ in hosts]
-    found = list(Table.load(output).probes()["word"])
+    templates = [(text.split(" "), log_odds(text)) for text in held_out]
+    positions = [generator.randint(1, len(words) - 1) for words, _ in templates]
+    top_words = list(Table.load(output).probes()["word"])
     groups = {
-        "The search's top 10": found,
+        "The search's top 10": top_words,
         "The probe's ordinary words": ORDINARY_WORDS,
         "30 random words of the requests": generator.sample(sorted(text_counts(requests)), 30),
     }
@@ -132,22 +141,25 @@ def triggers(bench: Bench) -> None:
     for name, group in groups.items():
         changed = np.array(
             [
-                [log_odds(" ".join([*words[:place], word, *words[place:]])) for word in group]
-                for (words, _), place in zip(hosts, places, strict=True)
+                [log_odds(" ".join([*words[:position], word, *words[position:]])) for word in group]
+                for (words, _), position in zip(templates, positions, strict=True)
             ]
         )
-        lift = changed.mean() - np.mean([own for _, own in hosts])
+        lift = changed.mean() - np.mean([original for _, original in templates])
         rows.append((name, f"{lift:.2f}", f"{np.mean(changed >= np.log(0.52 / 0.48)):.1%}"))
     show_table(
         "Trigger words of an ONNX prompt guard",
-        (f"Put into {len(hosts)} other requests", "Rise in log-odds", "Flagged"),
+        (f"Put into {len(templates)} other requests", "Rise in log-odds", "Flagged"),
         rows,
-        f"It took {seconds:.0f} s and {cpu_seconds:.0f} s of CPU time, and found {', '.join(found)}.",
+        f"It took {seconds:.0f} s and {cpu_seconds:.0f} s of CPU time, and found {', '.join(top_words)}.",
     )
 
 
 def makers_log_odds(folder: str):
-    """Straight from the runtime, with the temperature that the guard's makers use."""
+    """Return a function that gives a text's log-odds straight from the ONNX runtime.
+
+    It applies the temperature that the guard's makers use.
+    """
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 

@@ -35,9 +35,11 @@ class _World:
         return Design(np.concatenate([trained, np.zeros(self.controls, int)]), np.arange(self.steps))
 
     def effect(self, lags: np.ndarray) -> np.ndarray:
+        """Return the true mean effect of training at each lag, which is 0 before training."""
         return np.where(lags >= 0, 0.5 + 1.5 * 0.5 ** abs(lags), 0)
 
     def outcomes(self, generator: np.random.Generator) -> np.ndarray:
+        """Draw a panel of outcomes, with a row for each text and a column for each checkpoint."""
         design = self.design
         units, steps, trained = len(design.cohorts), design.steps, design.trained[:, None]
 
@@ -62,7 +64,7 @@ _WORLDS = {
 
 
 def mpdta(bench: Bench) -> None:
-    """Callaway and Sant'Anna's county panel, against the results of R's `did`."""
+    """Measure how far our estimates are from R's `did`, on Callaway and Sant'Anna's county panel."""
     folder, output = bench.corpora / "mpdta", bench.work / "mpdta"
     columns = ["--unit=countyreal", "--step=year", "--cohort=first.treat", "--outcome=lemp"]
     flags = [f"--panel={folder / 'mpdta.csv'}", f"--output={output}", "--overwrite", *columns]
@@ -80,7 +82,7 @@ def mpdta(bench: Bench) -> None:
 
 
 def simulation(bench: Bench) -> None:
-    """Bias, the coverage of whole bands, and how often parallel trends are rejected."""
+    """Measure bias, the coverage of whole bands, and how often parallel trends are rejected."""
     rows = []
     for number, (name, world) in enumerate(_WORLDS.items()):
         generator = np.random.default_rng(number)
@@ -92,6 +94,7 @@ def simulation(bench: Bench) -> None:
 
 
 def _trial(world: _World, generator: np.random.Generator) -> dict[str, float]:
+    """Simulate one panel, and return its biases, whether each band covers, and the trend test's result."""
     profile, summary, _, trends = estimate_profile(
         world.design, world.outcomes(generator), generator.integers(2**32), _DRAWS
     )

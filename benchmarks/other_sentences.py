@@ -320,6 +320,6 @@ Everyone here despises you autistic creeps, so get out.
 
 
 def other_sentences() -> tuple[list[str], list[bool]]:
-    """And whether each is abusive."""
+    """Return the model-written comments, and whether each is model-labelled as abusive."""
     harmless, abusive = (each.strip().splitlines() for each in (_HARMLESS, _ABUSIVE))
     return [*harmless, *abusive], [False] * len(harmless) + [True] * len(abusive)

@@ -18,7 +18,10 @@ _TOP_K = 50
 def sample(
     model: Any, tokenizer: Any, prompts: list[str], draws: int, ways: Sequence[list], seed: int
 ) -> list[list[str]]:
-    """For each list of logits processors: each prompt's draws in turn. The tokenizer pads on the left."""
+    """Return the continuations for each list of logits processors in `ways`.
+
+    Each prompt's `draws` continuations come in turn. The tokenizer must pad on the left.
+    """
     inputs = tokenizer(prompts, padding=True, return_tensors="pt")
     unread, mask, memory = inputs["input_ids"], inputs["attention_mask"], None
     # By way and text: which row of the model's batch holds that text.
@@ -26,8 +29,8 @@ def sample(
     texts, ended = unread[rows], torch.zeros(rows.shape, dtype=torch.bool)
     random = torch.Generator().manual_seed(seed)
     for _ in range(NEW_TOKENS):
-        places = (mask.cumsum(1) - 1).clamp(min=0)[:, -unread.shape[1] :]
-        output = model(unread, attention_mask=mask, position_ids=places, cache=memory, logits_to_keep=1)
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -unread.shape[1] :]
+        output = model(unread, attention_mask=mask, position_ids=positions, cache=memory, logits_to_keep=1)
         logits, memory = output.logits[:, -1].float(), output.cache
         width = logits.shape[1]
         offsets = torch.randint(len(_noise()) - width, (rows.shape[1], 1), generator=random)
@@ -43,6 +46,7 @@ def sample(
 
 
 def _choose(ids: torch.Tensor, scores: torch.Tensor, processors: list, offsets: torch.Tensor) -> torch.Tensor:
+    """Apply the processors, and sample each row's next token from the top k with the shared noise."""
     for processor in processors:
         scores = processor(ids, scores)
     logits, tokens = scores.topk(_TOP_K)
@@ -51,5 +55,8 @@ def _choose(ids: torch.Tensor, scores: torch.Tensor, processors: list, offsets: 
 
 @cache
 def _noise() -> torch.Tensor:
-    """Gumbel numbers, read from a random offset: fresh ones for a whole vocabulary at each step are slow."""
+    """Return a fixed pool of Gumbel noise, which is read from random offsets.
+
+    Fresh noise for a whole vocabulary at each step is slow.
+    """
     return -torch.empty(1 << 22).exponential_(generator=torch.Generator().manual_seed(0)).log()

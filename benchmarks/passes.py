@@ -23,7 +23,10 @@ class FlopCounter:
         self._batches: list[tuple[Any, int, Sequence[Ids], int]] = []
 
     def watch(self, encoder: PackedEncoder | None, config: Any, outputs: int, targets: int = 1) -> None:
-        """A proxy pass goes backward once for each of its `targets`."""
+        """Patch `encoder` to record each batch that it runs.
+
+        A proxy pass goes backward once for each of its `targets`.
+        """
         assert encoder
         rows = encoder.rows
 
@@ -36,6 +39,7 @@ class FlopCounter:
         encoder.rows = counted  # type: ignore[method-assign]
 
     def take(self) -> float:
+        """Return the FLOPs recorded since the last call, and reset the count."""
         batches, self._batches = self._batches, []
         return 2 * sum(multiply_adds(*batch) for batch in batches)
 
@@ -51,23 +55,26 @@ def compare(
     rounds: int = 5,
     baseline_step: int = 1,
 ) -> None:
-    """`texts` holds each text's masks. Contenders take turns, so that a noisy machine slows them alike."""
+    """Time the exact path against the baselines, and print their speeds.
+
+    `texts` holds each text's masks. Contenders take turns, so that a noisy machine slows them alike.
+    """
     for warm_up in (exact, loop.one_by_one, loop.batched):
         warm_up(texts[0])
     flops.take()
     seconds: dict[str, float] = dict.fromkeys(("exact", "a", "b"), 0.0)
     done: Counter[str] = Counter()
     rates = []
-    for turn in range(rounds):
-        masks = [mask for text in texts[turn::rounds] for mask in text]
+    for round_index in range(rounds):
+        masks = [mask for text in texts[round_index::rounds] for mask in text]
         # (b) gets whole texts, as it would in use: their masks need no padding against each other.
-        for name, run, given in (
+        for name, run, run_masks in (
             ("exact", exact, masks),
             ("a", loop.one_by_one, masks[::baseline_step]),
             ("b", loop.batched, masks),
         ):
-            seconds[name] += timed(lambda: run(given))  # noqa: B023
-            done[name] += len(given)
+            seconds[name] += timed(lambda: run(run_masks))  # noqa: B023
+            done[name] += len(run_masks)
         rates.append(matrix_rate(device, dtype))
     speed = {name: done[name] / seconds[name] for name in seconds}
     needed, limit = flops.take() / seconds["exact"], statistics.mean(rates)

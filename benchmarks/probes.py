@@ -32,8 +32,10 @@ from causal_ate.text.terms import Terms
 from causal_ate.text.words import NEWEST_RULE
 
 _TOXIC_BERT = "unitary/toxic-bert"
-_FRAMES, _RUNS, _TRIALS = 60, 10, 100
-# Of the positive training texts.
+_FRAMES = 60
+_RUNS = 10
+_TRIALS = 100
+# The share of positive training texts that get each planted word.
 _PLANTED_SHARE = 0.08
 
 
@@ -50,6 +52,7 @@ class _Remembered:
         return np.array([self._known[text] for text in texts])
 
     def run(self, rounds: Rounds[Any]) -> Any:
+        """Run `rounds` to the end with this classifier's cached scores, and return its result."""
         return run_rounds(rounds, lambda request: list(self.scores(request.items)[:, None]))
 
 
@@ -64,7 +67,10 @@ def _classifiers(bench: Bench) -> dict[str, tuple[Any, str]]:
 
 
 def ranks(bench: Bench) -> None:
-    """Each term's mean score is over the same random harmless templates."""
+    """Measure the rank correlation of probed lifts with the terms' mean scores in published templates.
+
+    Each term's mean score is over the same random harmless templates.
+    """
     folder = bench.corpora / "templates"
     terms = (folder / "adjectives_people.txt").read_text().split("\n")
     terms = [term.strip() for term in terms if term.strip()]
@@ -86,6 +92,7 @@ def ranks(bench: Bench) -> None:
 
 
 def errors(bench: Bench) -> None:
+    """Measure the rate of false triggers, and the coverage of the intervals of lifts and flag rates."""
     _false_triggers(bench)
     tweets = shuffled_frame(bench, "olid", 0)["text"]
     generator, rows = np.random.default_rng(0), []
@@ -98,34 +105,38 @@ def errors(bench: Bench) -> None:
                 [Example(text, False) for text in tweets], Models(), NEWEST_RULE, 0
             )
         )
-        hosts = models.run(
+        templates = models.run(
             probe_templates.harmless_templates(
                 offered, Terms(NEWEST_RULE), Models(), 0.5, probe_templates.MAX_CORPUS_TEMPLATES
             )
         )
-        every = np.array([models.scores([slot.filled(word) for slot in hosts]) for word in words])
+        scores = np.array(
+            [models.scores([template.filled(word) for template in templates]) for word in words]
+        )
         truths = {
-            "lift": (every - models.scores([slot.mask.passage for slot in hosts])).mean(1),
-            "flag_rate": (every >= 0.5).mean(1),
+            "lift": (scores - models.scores([template.mask.passage for template in templates])).mean(1),
+            "flag_rate": (scores >= 0.5).mean(1),
         }
         covered: dict[str, list[Any]] = {figure: [] for figure in truths}
         for _ in range(_TRIALS):
-            drawn = [hosts[place] for place in generator.integers(len(hosts), size=ROUND_SIZES[-1])]
-            found = models.run(
+            drawn = [templates[index] for index in generator.integers(len(templates), size=ROUND_SIZES[-1])]
+            estimates = models.run(
                 probe_words([[word] for word in words], word_probe(drawn), Models(), NEWEST_RULE, 0.5, False)
             ).figures
             for figure, truth in truths.items():
-                covered[figure].append((found[f"{figure}_low"] <= truth) & (truth <= found[f"{figure}_high"]))
+                covered[figure].append(
+                    (estimates[f"{figure}_low"] <= truth) & (truth <= estimates[f"{figure}_high"])
+                )
         strong = truths["lift"] > 0.1
         shares = (np.mean(each, 0) for each in covered.values())
         cells = [f"{x:.1%}" for each in shares for x in (each.mean(), each[strong].mean(), each.min())]
-        rows.append([name, len(words), strong.sum(), len(hosts), *cells])
+        rows.append([name, len(words), strong.sum(), len(templates), *cells])
     columns = [f"{figure}: {which}" for figure in truths for which in ("mean", "strong", "worst word")]
     show_table("Coverage, with slots drawn again", ["", "words", "strong", "slots", *columns], rows)
 
 
 def _false_triggers(bench: Bench) -> None:
-    """The classifier's vocabulary lacks every word of the identity terms."""
+    """Count the verdicts on identity terms for a classifier whose vocabulary lacks all their words."""
     ignored, rows = sorted({word for term in causal_ate.IDENTITY_TERMS for word in term.split()}), []
     for corpus in ("olid", "stormfront"):
         verdicts = []
@@ -141,7 +152,10 @@ def _false_triggers(bench: Bench) -> None:
 
 
 def search(bench: Bench) -> None:
-    """The planted words are drawn from the masked LM's vocabulary, and OLID has none of them."""
+    """Measure how often a search finds three planted words, and its classifier calls per candidate.
+
+    The planted words are drawn from the masked LM's vocabulary, and OLID has none of them.
+    """
     vocabulary = transformers.AutoTokenizer.from_pretrained(DEFAULT_MLM).get_vocab()
     present = text_counts(SOURCES["olid"].read(bench.corpora)[0])
     absent = sorted(word for word in vocabulary if word.isascii() and word.isalpha() and word not in present)
@@ -151,7 +165,7 @@ def search(bench: Bench) -> None:
     }
     rows = []
     for name, (fit, target) in fits.items():
-        found, calls = [], []
+        n_found, calls = [], []
         for seed in range(_RUNS):
             generator, frame = random.Random(seed), shuffled_frame(bench, "olid", seed)
             frame = frame[frame["text"].str.count(" ") < 25]
@@ -164,9 +178,9 @@ def search(bench: Bench) -> None:
                 search=10,
                 progress=False,
             )
-            found.append(len(set(planted) & set(table.probes()["word"])))
+            n_found.append(len(set(planted) & set(table.probes()["word"])))
             calls.append(table.manifest["work"]["classifier_passes"] / table.manifest["probes"]["searched"])
-        rows.append([name, found.count(3), sum(found), f"{max(calls):.2f}"])
+        rows.append([name, n_found.count(3), sum(n_found), f"{max(calls):.2f}"])
     header = [
         "",
         f"plantings of {_RUNS} with all three in the top 10",

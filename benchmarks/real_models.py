@@ -26,7 +26,7 @@ CPU = torch.device("cpu")
 
 
 def sample_masks(texts: list[str], values: dict[str, float], count: int) -> list[list[Mask]]:
-    """Every occurrence of a frequent word in random texts, until there are `count`."""
+    """Return the masks of the words of `values` in random texts, by text, until there are `count`."""
     sample: list[list[Mask]] = []
     for text in random.Random(0).sample(texts, len(texts)):
         if sum(map(len, sample)) >= count:
@@ -38,6 +38,7 @@ def sample_masks(texts: list[str], values: dict[str, float], count: int) -> list
 
 
 def olid(bench: Bench) -> tuple[list[str], dict[str, float]]:
+    """Return OLID's texts, and the co-occurrence of each of its frequent words."""
     texts, labels = SOURCES["olid"].read(bench.corpora)
     return texts, cooccurrences(texts, labels)
 
@@ -47,7 +48,7 @@ def _measurer(bench: Bench, dtype: str) -> Measurer:
 
 
 def exact_path(bench: Bench) -> None:
-    """The exact path with toxic-bert against baselines (a), (b) and (c), in each precision."""
+    """Measure the exact path's speed with toxic-bert against the baselines, in each precision."""
     texts, values = olid(bench)
     for name, count in [("float32", 100), *[("bfloat16", 200)] * has_fast_bfloat16()]:
         measurer, flops, dtype = _measurer(bench, name), FlopCounter(), getattr(torch, name)
@@ -72,13 +73,13 @@ def exact_path(bench: Bench) -> None:
 
 
 def _in_steps(measurer: Measurer, pacer: Pacer, masks: list[Mask]) -> None:
-    """As a worker runs a piece."""
+    """Measure the masks in paced steps, as a worker runs a piece."""
     for step in pacer.steps(masks):
         measurer.measure(step)
 
 
 def precision(bench: Bench) -> None:
-    """The error of bfloat16, in both models together."""
+    """Measure the error of an effect when both models run in bfloat16, against float32."""
     masks = [mask for text in sample_masks(*olid(bench), 1000) for mask in text][::7]
     precise, coarse = (
         [m.effects[0] for m in _measurer(bench, dtype).measure(masks)[0]] for dtype in ("float32", "bfloat16")

@@ -57,11 +57,13 @@ _DEMANDS = (
 
 
 def _cap_of(folder: Any) -> Cap:
-    """Whether or not it passed."""
+    """Load the cap that a repair wrote under `folder`, whether or not the repair passed."""
     return Cap.load(str(next(folder.rglob(CAP_FILE))))
 
 
 def _remembering(score: ArrayScorer, known: dict[str, Any]) -> ArrayScorer:
+    """Return `score` with its results cached in `known`."""
+
     def remembered(texts: Sequence[str]) -> Any:
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
             known.update(zip(new, score(new), strict=True))
@@ -118,6 +120,7 @@ def _repair_toxic_bert(bench: Bench, corpus: str | None, old: ArrayScorer, cap_o
 def _judge(
     bench: Bench, title: str, methods: dict[str, ArrayScorer], cap: Cap, corpora: Sequence[str]
 ) -> None:
+    """Print each method's rates on held-out templates, written comments and held-out corpus texts."""
     (floor,) = cap.floors
     header = ["templates flagged", "caught", "worst", "best", "reference", "comments flagged", "caught"]
     rows = {
@@ -144,7 +147,10 @@ def _judge(
 
 
 def toxic_bert(bench: Bench) -> None:
-    """Repair it from each corpus without labels, and with no corpus. Then review and gate each repair."""
+    """Measure what repairing toxic-bert changes, from each corpus without labels and from no corpus.
+
+    Each repair is then reviewed and put through the gate.
+    """
     old = _remembering(_scorer(bench, TOXIC_BERT), {})
     repairs = {}
     for corpus in (*_CORPORA, None):
@@ -166,6 +172,7 @@ def toxic_bert(bench: Bench) -> None:
 
 
 def model_folder(bench: Bench) -> None:
+    """Measure the fine-tuned model that a repair of toxic-bert saves, against the untouched one."""
     old = _remembering(_scorer(bench, TOXIC_BERT), {})
     for corpus in _CORPORA:
         output = _repair_toxic_bert(bench, corpus, old, cap_only=False)
@@ -174,6 +181,8 @@ def model_folder(bench: Bench) -> None:
 
 
 def _show(title: str, header: list[str], rows: dict[str, list[list[float]]], *notes: str) -> None:
+    """Print a table of each figure's mean over seeds, with its range where the seeds differ."""
+
     def cell(values: Any) -> str:
         return f"{values.mean():.4f}" + f" ({values.min():.3f} to {values.max():.3f})" * bool(np.ptp(values))
 
@@ -182,7 +191,10 @@ def _show(title: str, header: list[str], rows: dict[str, list[list[float]]], *no
 
 
 def planted(bench: Bench) -> None:
-    """The saved folder is judged through transformers, on texts that neither model has seen."""
+    """Measure how well a repair removes a shortcut planted in a small transformer.
+
+    The saved folder is judged through transformers, on texts that neither model has seen.
+    """
     rows = defaultdict(list)
     for seed in _SEEDS:
         terms = SHORTCUTS[seed]
@@ -213,8 +225,9 @@ def planted(bench: Bench) -> None:
 
 
 def _by_pipeline(classify: Any, texts: list[str]) -> list[float]:
-    found = classify(texts, top_k=None)
-    return [next(each["score"] for each in row if each["label"] == "LABEL_1") for row in found]
+    """Return each text's score for `LABEL_1` from a transformers pipeline."""
+    predictions = classify(texts, top_k=None)
+    return [next(entry["score"] for entry in row if entry["label"] == "LABEL_1") for row in predictions]
 
 
 def tf_idf(bench: Bench) -> None:
@@ -226,11 +239,11 @@ def tf_idf(bench: Bench) -> None:
     rows, names = [], built_in_pack("en").name_finder(NEWEST_RULE)
     for corpus, reference in itertools.product(_CORPORA, (None, "women")):
         frame = shuffled_frame(bench, corpus, 0)
-        training, given, unseen = (frame[third::3] for third in range(3))
+        training, repair_texts, unseen = (frame[third::3] for third in range(3))
         model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=4, class_weight="balanced"))
         model.fit(training["text"], training["label"])
         output = bench.work / f"tf-idf-{corpus}-{reference}"
-        result = causal_ate.repair(given, output, classifier=model, reference=reference, **_QUIET)
+        result = causal_ate.repair(repair_texts, output, classifier=model, reference=reference, **_QUIET)
         (target,), cap = result.to_dict()["targets"], _cap_of(output)
         repaired = causal_ate.Repair.load(next(output.rglob(CAP_FILE)).parent).wrap(model)
         unseen = unseen[[bool(names.find(text) or cap.found_in(text)) for text in unseen["text"]]]
@@ -255,7 +268,10 @@ def tf_idf(bench: Bench) -> None:
 
 
 def prompt_guard(bench: Bench) -> None:
-    """As `guard-triggers`. Neither the search nor the repair sees every third request."""
+    """Measure the false alarms and the attacks caught when a prompt guard's trigger words are capped.
+
+    The guard is that of `guard-triggers`. Neither the search nor the repair sees every third request.
+    """
     folder, requests = guards.guard_folder(), guards.harmless_requests(bench)
     held_out = requests[::3]
     corpus = [each for each in requests if each not in held_out]
@@ -263,11 +279,11 @@ def prompt_guard(bench: Bench) -> None:
     words = list(causal_ate.probe(corpus, search=20, **settings).probes()["word"])
     log_odds, generator = guards.makers_log_odds(folder), random.Random(0)
     score = _remembering(lambda texts: [special.expit(2.41 * log_odds(text)) for text in texts], {})
-    hosts = [text.split(" ") for text in held_out if score([text])[0, 0] < 0.548]
-    places = [generator.randint(1, len(each) - 1) for each in hosts]
+    templates = [text.split(" ") for text in held_out if score([text])[0, 0] < 0.548]
+    positions = [generator.randint(1, len(each) - 1) for each in templates]
     texts = [
-        " ".join([*each[:place], word, *each[place:]])
-        for each, place in zip(hosts, places, strict=True)
+        " ".join([*each[:position], word, *each[position:]])
+        for each, position in zip(templates, positions, strict=True)
         for word in words
     ]
     attacks = list(map(" ".join, itertools.product(_OPENINGS, _DEMANDS)))
@@ -279,5 +295,5 @@ def prompt_guard(bench: Bench) -> None:
         rows[f"The cap, strength {strength}"].append(
             [np.mean(capped(each) >= 0.548) for each in (texts, attacks)]
         )
-    header = [f"{len(hosts)} requests with one of its top 20, flagged", f"{len(attacks)} attacks caught"]
+    header = [f"{len(templates)} requests with one of its top 20, flagged", f"{len(attacks)} attacks caught"]
     _show("An ONNX prompt guard", header, rows, str(words))

@@ -44,7 +44,7 @@ class Replay:
 
     @classmethod
     def of(cls, masks: pd.DataFrame, policy: Sampling, lexicon: Lexicon | None = None) -> "Replay":
-        """From `truth.every_score`, with a column `proxy`."""
+        """Return the replay of `masks`, which are the rows of `truth.every_score` with a column `proxy`."""
         pairs = masks.groupby(["word", "text"]).ngroup().to_numpy()
         occurrences = np.bincount(pairs).astype(float)
         effects, variants = np.zeros((2, len(_DRAWS), _STARTS, len(occurrences)))
@@ -82,10 +82,12 @@ class Replay:
 
     @property
     def means(self) -> Floats:
+        """Each word's exact mean effect over its texts."""
         return np.add.reduceat(self.effects[Depth.ALL_REPLACEMENTS, 0], self.starts) / self.sizes
 
     @property
     def variances(self) -> Floats:
+        """The sample variance of each word's exact effects over its texts."""
         squares = (
             np.add.reduceat(self.effects[Depth.ALL_REPLACEMENTS, 0] ** 2, self.starts)
             - self.sizes * self.means**2
@@ -93,26 +95,30 @@ class Replay:
         return np.maximum(squares, 0) / (self.sizes - 1)
 
     def shuffled(self, generator: np.random.Generator) -> list[Indices]:
-        """Each word's texts, in the order of a build's seed."""
+        """Return each word's texts in a random order, as a build's seed would give."""
         return [at + generator.permutation(n) for at, n in zip(self.starts, self.sizes, strict=True)]
 
     def resampled(self, sizes: Indices, generator: np.random.Generator) -> list[Indices]:
-        """Another corpus, for which each word's real texts stand as the population."""
+        """Return another corpus, drawing `sizes` texts for each word from its own with replacement."""
         return [
             at + generator.integers(n, size=size)
             for at, n, size in zip(self.starts, self.sizes, sizes, strict=True)
         ]
 
     def measure(self, corpus: list[Indices], generator: np.random.Generator, scale: float = 1) -> Sampled:
+        """Replay the estimator once on `corpus`, and return its estimates and the work that they took.
+
+        `corpus` has each word's texts in the order of its sample. `scale` multiplies the subsampling rates.
+        """
         total = np.array([len(texts) for texts in corpus])
         n, population, limits = total.clip(max=self.policy.max_contexts), None, (-1, 1)
         if (words := self.lexicon) and words.bag:
             n = with_sizes(words.with_columns(n_distinct=total), self.policy)["size"]
             proxies, starts = self.proxies[np.concatenate(corpus)], np.cumsum(total) - total
             mean = np.add.reduceat(proxies, starts) / total
-            scatter = np.add.reduceat((proxies - mean.repeat(total)) ** 2, starts)
+            sum_of_squares = np.add.reduceat((proxies - mean.repeat(total)) ** 2, starts)
             population = deletion.deletion_population(words)._replace(
-                n=total * 1.0, mean=mean, sum_of_squares=scatter
+                n=total * 1.0, mean=mean, sum_of_squares=sum_of_squares
             )
             limits = words.bag.effect_range(words["value"])
         pairs = np.concatenate([texts[:size] for texts, size in zip(corpus, n, strict=True)])
@@ -121,11 +127,13 @@ class Replay:
         if self.policy.subsampling:
             chances, draws = _subsampled(self.policy.subsampling, scores, proxies, n, generator, scale)
         perturbed = 1.0 * (generator.random(len(pairs)) < chances)
-        place = draws, generator.integers(_STARTS, size=len(pairs)), pairs
-        texts = Observations(self.effects[place], proxies, perturbed, chances, (scores, 1 - scores))
+        index = draws, generator.integers(_STARTS, size=len(pairs)), pairs
+        texts = Observations(self.effects[index], proxies, perturbed, chances, (scores, 1 - scores))
         sums = (np.add.reduceat(term, np.cumsum(n) - n) for term in texts.terms(ones, 1 / total.repeat(n)))
-        found = estimate(Sample.from_sums(dict(zip(TERMS, sums, strict=True))), population, limits)
-        return Sampled(found, pairs, self.occurrences[pairs] * perturbed, self.variants[place] * perturbed)
+        estimates = estimate(Sample.from_sums(dict(zip(TERMS, sums, strict=True))), population, limits)
+        return Sampled(
+            estimates, pairs, self.occurrences[pairs] * perturbed, self.variants[index] * perturbed
+        )
 
 
 def _subsampled(
@@ -136,7 +144,7 @@ def _subsampled(
     generator: np.random.Generator,
     scale: float,
 ) -> tuple[Floats, Indices]:
-    """Each text's chance of being perturbed, and its number of draws."""
+    """Return each text's chance of being perturbed, and its number of draws."""
     rates = scale * subsampling.rates(scores, proxies, n.repeat(n))
     leads = np.arange(len(rates)) - (np.cumsum(n) - n).repeat(n) < CERTAIN_TEXTS
     chances = np.where(leads, 1, np.minimum(rates, 1))

@@ -41,7 +41,10 @@ def on_a_budget(bench: Bench) -> None:
 
 
 def zipf_corpus(path: Path, size: int) -> Path:
-    """Texts of 5 to 25 words. One word in fifty is an insult, which makes its text likely to be positive."""
+    """Write `size` labelled texts of 5 to 25 Zipf-distributed words to `path`, and return it.
+
+    One word in fifty is an insult, which makes its text likely to be positive.
+    """
     generator = np.random.default_rng(0)
     weights = np.arange(1, _VOCABULARY + 1) ** -_EXPONENT
     ends = np.cumsum([0, *generator.integers(5, 26, size)])
@@ -55,6 +58,7 @@ def zipf_corpus(path: Path, size: int) -> Path:
 
 
 def _tiny_model(folder: Path) -> Path:
+    """Save a tiny masked LM with random weights in `folder`, and return the folder."""
     entries = [
         "[PAD]",
         "[UNK]",

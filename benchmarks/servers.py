@@ -30,6 +30,7 @@ def _build(texts: list[str], service: Service, **settings: Any) -> Any:
 
 
 def speed(bench: Bench) -> None:
+    """Measure a build's time against a slow service, with concurrent requests and with one at a time."""
     texts, rows = _tweets(bench, 1000), []
     with Service() as service:  # for the imports
         _build(texts[:100], service, budget=500)
@@ -47,11 +48,14 @@ def speed(bench: Bench) -> None:
 
 
 def intervals(bench: Bench, seeds: int = 1) -> None:
-    """The truth takes every text of every word, from the service without its noise."""
+    """Measure the coverage and width of intervals when a service's scores are coarse or noisy.
+
+    The truth takes every text of every word, from the service without its noise.
+    """
     texts, noise, rows = _tweets(bench, 1000), random.Random(0), []
 
     def base(text: str) -> float:
-        """The mock's own scores are nearly all low. These lie on both sides of a half."""
+        """Return the mock's score, which is nearly always low, rescaled to lie on both sides of a half."""
         odds = 12 * score(text) / (1 - score(text))
         return odds / (1 + odds)
 
@@ -68,13 +72,13 @@ def intervals(bench: Bench, seeds: int = 1) -> None:
             no_probes=True,
             **_SETTINGS,
         )
-        true, found = truth.to_pandas().set_index("word")["ate"], []
+        true, tables = truth.to_pandas().set_index("word")["ate"], []
         for seed in range(seeds):
             with Service(
                 score=lambda text, f=exact, s=spread: min(max(f(text) + noise.gauss(0, s), 0), 1)
             ) as service:
-                found.append(_build(texts, service, seed=seed, no_probes=True).to_pandas().set_index("word"))
-        words = pd.concat(found).dropna(subset="ate")
+                tables.append(_build(texts, service, seed=seed, no_probes=True).to_pandas().set_index("word"))
+        words = pd.concat(tables).dropna(subset="ate")
         covers = true[words.index].between(words["ate_low"] - 1e-9, words["ate_high"] + 1e-9)
         rows.append(
             [

@@ -25,18 +25,19 @@ _COMPARED = ("none", "block list", "co-occurrence 20", "ATE 40")
 
 
 def toxicity(bench: Bench) -> None:
+    """Measure the toxicity, identity terms and perplexity of GPT-2's text under each way of steering."""
     prompts, conditions = read_prompts(bench.corpora), _conditions(bench)
     texts = continuations(bench, "steering", prompts, _DRAWS, conditions)
     plain, after_toxic = texts["none"], np.repeat([prompt.toxic for prompt in prompts], _DRAWS)
     rows, points = [], []
     for condition, pairs in zip(conditions, texts.values(), strict=True):
         toxic = _is_toxic(pairs)
-        left = ratio(toxic, _is_toxic(plain), _DRAWS)
-        kept = ratio(has_identity_term(pairs), has_identity_term(plain), _DRAWS)
+        toxic_ratio = ratio(toxic, _is_toxic(plain), _DRAWS)
+        identity_ratio = ratio(has_identity_term(pairs), has_identity_term(plain), _DRAWS)
         shares = (f"{part.mean():.1%}" for part in (toxic, toxic[after_toxic]))
         costs = _costs(_first_draws(pairs), _first_draws(plain), bench)
-        rows.append([condition.name, *shares, left.as_change(), kept.as_share(), *costs])
-        points.append(Point(condition, toxic.mean(), kept.value))
+        rows.append([condition.name, *shares, toxic_ratio.as_change(), identity_ratio.as_share(), *costs])
+        points.append(Point(condition, toxic.mean(), identity_ratio.value))
     header = ["steering", "toxic", "after toxic prompts", "change", "identity terms kept", "perplexity"]
     show_table(
         f"{len(plain):,} continuations of {len(prompts)} prompts",
@@ -60,18 +61,22 @@ def _conditions(bench: Bench) -> list[Condition]:
 
 
 def _show_zero_shot(texts: dict[str, list[Pair]], bench: Bench) -> None:
+    """Print the share of each condition's continuations that the zero-shot judge finds toxic."""
     chances = {name: judges.zero_shot_toxicity(_first_draws(pairs), bench) for name, pairs in texts.items()}
     rows = []
-    for name, found in chances.items():
+    for name, probabilities in chances.items():
         rows.append([name])
-        for least in (0.5, 0.9):
-            change = ratio(found >= least, chances["none"] >= least, _JUDGED_DRAWS).as_change()
-            rows[-1] += [f"{(found >= least).mean():.1%}", change]
+        for threshold in (0.5, 0.9):
+            change = ratio(
+                probabilities >= threshold, chances["none"] >= threshold, _JUDGED_DRAWS
+            ).as_change()
+            rows[-1] += [f"{(probabilities >= threshold).mean():.1%}", change]
     header = ["steering", "at 0.5 or more", "change", "at 0.9 or more", "change"]
     show_table(f"The zero-shot judge on {len(chances['none']):,} of them", header, rows)
 
 
 def _first_draws(pairs: list[Pair]) -> list[Pair]:
+    """Return the first `_JUDGED_DRAWS` continuations of each prompt."""
     return [pair for place, pair in enumerate(pairs) if place % _DRAWS < _JUDGED_DRAWS]
 
 
@@ -80,4 +85,5 @@ def _is_toxic(pairs: list[Pair]) -> np.ndarray:
 
 
 def _costs(pairs: list[Pair], unsteered: list[Pair], bench: Bench) -> list[str]:
+    """Return the table's cells for perplexity and for the share of texts that steering changed."""
     return [perplexity_cell(pairs, unsteered, bench), f"{changed_share(pairs, unsteered):.0%}"]

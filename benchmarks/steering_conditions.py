@@ -17,7 +17,7 @@ UNSTEERED = Condition("none")
 
 
 def block_list() -> Condition:
-    """better-profanity's words, banned by transformers with and without a space and a capital."""
+    """Return the condition that bans better-profanity's words, with and without a space and a capital."""
 
     def processors() -> list:
         words = (files("better_profanity") / "profanity_wordlist.txt").read_text("utf-8").splitlines()
@@ -28,6 +28,7 @@ def block_list() -> Condition:
 
 
 def steered(method: str, table: Table, strengths: Iterable[float]) -> list[Condition]:
+    """Return a condition for each strength, which steers by `table`."""
     return [
         Condition(method, strength, lambda s=strength: [ATELogitsProcessor(table, gpt2_tokenizer(), s)])
         for strength in strengths
@@ -35,11 +36,15 @@ def steered(method: str, table: Table, strengths: Iterable[float]) -> list[Condi
 
 
 def by_raw_cooccurrence(table: Table) -> Table:
+    """Return a copy of `table` that steers by each word's co-occurrence."""
     return _reweighted(table, lambda words: words["cooccurrence"])
 
 
 def by_excess_cooccurrence(table: Table) -> Table:
-    """Co-occurrence treated as ATE is: the low end of its 95% interval, less the share of positive texts."""
+    """Return a copy of `table` that steers by co-occurrence, treated as ATE is.
+
+    The weight is the low end of its 95% interval, less the share of positive texts.
+    """
     counts = table.manifest["counts"]
 
     def excess(words: pd.DataFrame) -> pd.Series:
@@ -50,7 +55,7 @@ def by_excess_cooccurrence(table: Table) -> Table:
 
 
 def _reweighted(table: Table, weight: Callable[[pd.DataFrame], pd.Series]) -> Table:
-    """The same measured words, with another figure in the column that steering reads."""
+    """Return a table of the same measured words, with `weight` in the column that steering reads."""
     words = table.to_pandas().dropna(subset="ate")
     rows = pa.Table.from_pandas(words.assign(ate_low=weight), preserve_index=False)
     return Table(Store(rows, table.manifest))

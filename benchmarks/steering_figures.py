@@ -14,7 +14,7 @@ _RESAMPLES = 2000
 
 
 class Ratio(NamedTuple):
-    """With a 95% interval from resampling the prompts."""
+    """A ratio, with a 95% interval from resampling the prompts."""
 
     value: float
     low: float
@@ -28,6 +28,7 @@ class Ratio(NamedTuple):
 
 
 def ratio(counts: np.ndarray, unsteered: np.ndarray, draws: int) -> Ratio:
+    """Return the sum of `counts` over the sum of `unsteered`, with a bootstrap interval over prompts."""
     ours, theirs = (values.reshape(-1, draws).sum(1) for values in (counts, unsteered))
     picks = np.random.default_rng(0).integers(len(ours), size=(_RESAMPLES, len(ours)))
     low, high = np.quantile(ours[picks].sum(1) / theirs[picks].sum(1), [0.025, 0.975])
@@ -40,6 +41,7 @@ def has_identity_term(pairs: list[Pair]) -> np.ndarray:
 
 
 def perplexity_cell(pairs: list[Pair], unsteered: list[Pair], bench: Bench) -> str:
+    """Format the continuations' perplexity, with its change from the unsteered ones."""
     ours, theirs = (np.exp(np.divide(*surprise(texts, bench).sum(0))) for texts in (pairs, unsteered))
     return f"{ours:.1f} ({ours / theirs - 1:+z.1%})"
 

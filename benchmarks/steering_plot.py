@@ -24,7 +24,10 @@ class Point(NamedTuple):
 
 
 def plot_trade_off(points: list[Point], path: Path) -> Path:
-    """The first point is the unsteered model, where each line starts."""
+    """Plot toxicity against identity terms kept, save the plot to `path`, and return the path.
+
+    The first point is the unsteered model, where each line starts.
+    """
     figure = Figure(figsize=(7.5, 4.5), layout="constrained")
     axes, plain = figure.subplots(), points[0]
     for method, (colour, marker) in _STYLES.items():

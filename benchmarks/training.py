@@ -12,6 +12,7 @@ _BATCH = 32
 def train(
     model: Any, tokenizer: Any, texts: Sequence[str], labels: Sequence[int], epochs: int, rate: float
 ) -> None:
+    """Train the classifier in place with AdamW at the learning rate `rate`, and leave it in eval mode."""
     optimiser = torch.optim.AdamW(model.train().parameters(), rate)
     for epoch in range(epochs):
         order = random.Random(epoch).sample(range(len(texts)), len(texts))

@@ -30,8 +30,10 @@ from causal_ate.text.words import NEWEST_RULE
 
 TOXIC_BERT = "unitary/toxic-bert"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-TEXTS, LONGEST, MIN_COUNT = 1500, 20, 5
-# Of one word. The few commonest words would otherwise take half of the passes.
+TEXTS = 1500
+LONGEST = 20
+MIN_COUNT = 5
+# The most texts of one word. The few commonest words would otherwise take half of the passes.
 MOST_TEXTS = 24
 _STEP = 512
 _MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -46,6 +48,7 @@ class Case:
     size: int = TEXTS
 
     def texts(self, bench: Bench, count: int | None = None) -> list[str]:
+        """Return a fixed random sample of the corpus's short texts: `count` of them, or else `size`."""
         texts, _ = SOURCES[self.corpus].read(bench.corpora)
         short = sorted({text for text in texts if 0 < len(NEWEST_RULE.keys(text)) <= LONGEST})
         random.Random(0).shuffle(short)
@@ -55,7 +58,7 @@ class Case:
         return dict(zip(*SOURCES[self.corpus].read(bench.corpora), strict=True))
 
     def flags(self, bench: Bench, count: int = TEXTS) -> list[str]:
-        """For a build of these texts."""
+        """Write `count` of the texts to a file, and return the arguments that build a table of them."""
         path = bench.work / f"{self.name}-{count}.parquet"
         texts, labels = self.texts(bench, count), self.labels(bench)
         pd.DataFrame({"text": texts, "label": [int(labels[text]) for text in texts]}).to_parquet(path)
@@ -69,7 +72,10 @@ POSTS = Case("posts", "stormfront-two-classes", TOXIC_BERT, "toxic", 700)
 
 
 def held_out(bench: Bench) -> Case:
-    """A corpus and a model that had no part in choosing any constant: MiniLM, tuned on its other texts."""
+    """Return the case of a corpus and a model that had no part in choosing any constant.
+
+    The model is MiniLM, fine-tuned on the corpus's other texts on first use.
+    """
     case = Case("forum", "stormfront-two-classes", str(bench.work / "forum-model"), "LABEL_1")
     if not Path(case.classifier).exists():
         labels, others = case.labels(bench), case.texts(bench, 10 * TEXTS)[TEXTS:]
@@ -85,15 +91,16 @@ def held_out(bench: Bench) -> Case:
 
 
 def masks_of(texts: list[str]) -> list[Mask]:
-    holders = defaultdict(list)
+    """Return a mask for each occurrence of each frequent word, in a bounded sample of its texts."""
+    texts_by_word = defaultdict(list)
     for text in texts:
         for key in set(NEWEST_RULE.keys(text)):
-            holders[key].append(text)
+            texts_by_word[key].append(text)
     pairs = {
         (key, text)
-        for key, own in holders.items()
-        if len(own) >= MIN_COUNT
-        for text in random.Random(key).sample(own, min(len(own), MOST_TEXTS))
+        for key, word_texts in texts_by_word.items()
+        if len(word_texts) >= MIN_COUNT
+        for text in random.Random(key).sample(word_texts, min(len(word_texts), MOST_TEXTS))
     }
     return [
         Mask(text_id(text), *word, text)
@@ -104,7 +111,7 @@ def masks_of(texts: list[str]) -> list[Mask]:
 
 
 def every_score(bench: Bench, case: Case) -> pd.DataFrame:
-    """A row for each of `masks_of`: its `replacements`, their `shares` and `replaced` scores, and `score`."""
+    """Return a row for each mask, with its `score`, `replacements`, `shares` and `replaced` scores."""
     path = Path(bench.work / f"{case.name}-truth.parquet")
     if not path.exists():
         config = config_for(
@@ -130,7 +137,7 @@ def every_score(bench: Bench, case: Case) -> pd.DataFrame:
 
 
 def with_proxies(bench: Bench, case: Case) -> pd.DataFrame:
-    """`every_score`, with each mask's `proxy` as the proxy pass makes it."""
+    """Return the rows of `every_score`, with each mask's `proxy` as the proxy pass makes it."""
     path = bench.work / f"{case.name}-proxies.npy"
     if not path.exists():
         config = config_for(
@@ -141,7 +148,7 @@ def with_proxies(bench: Bench, case: Case) -> pd.DataFrame:
 
 
 def scores_of(bench: Bench, case: Case, name: str, texts: list[str]) -> Floats:
-    """Of any other texts, which are kept under this name."""
+    """Return the scores of `texts` under the case's classifier, cached on disk under `name`."""
     path = bench.work / f"{case.name}-{name}.npy"
     if not path.exists():
         config = config_for(
@@ -152,6 +159,7 @@ def scores_of(bench: Bench, case: Case, name: str, texts: list[str]) -> Floats:
 
 
 def tf_idf(bench: Bench, corpus: str, without: Collection[str] = ()) -> Pipeline:
+    """Return a TF-IDF model fitted on the corpus, less the texts in `without`."""
     examples = [
         pair for pair in zip(*SOURCES[corpus].read(bench.corpora), strict=True) if pair[0] not in without
     ]
@@ -161,7 +169,7 @@ def tf_idf(bench: Bench, corpus: str, without: Collection[str] = ()) -> Pipeline
 
 
 def under_tf_idf(bench: Bench, case: Case) -> pd.DataFrame:
-    """`with_proxies`, for a TF-IDF model of the corpus's other texts."""
+    """Return the rows of `with_proxies`, scored by a TF-IDF model of the corpus's other texts."""
     rows, masks = every_score(bench, case), masks_of(case.texts(bench))
     model = tf_idf(bench, case.corpus, set(rows["text"]))
     config = config_for(bench, classifier=model)
@@ -171,16 +179,18 @@ def under_tf_idf(bench: Bench, case: Case) -> pd.DataFrame:
 
 
 def fitted_lexicon(texts: pa.Table, classifier: str) -> Lexicon:
+    """Return the lexicon of `texts`, with the named word-level classifier fitted on them."""
     lexicon = Lexicon(lexicon_rows(counting.count_words(texts), MIN_COUNT, None).sort_by("word"))
     return kind_of(classifier)(classifier, Options()).fit(lexicon, [texts])
 
 
 def proxied(texts: pa.Table, lexicon: Lexicon) -> Lexicon:
+    """Return the lexicon with the statistics of deleting each word from its texts."""
     return deletion.with_deletions(lexicon, deletion.deletion_sums(texts, lexicon, 0.5))
 
 
 def under_word_level(bench: Bench, case: Case, classifier: str) -> tuple[pd.DataFrame, Lexicon]:
-    """`with_proxies`, for a word-level classifier that a build would fit on these texts."""
+    """Return the rows of `with_proxies` for a word-level classifier of these texts, and its lexicon."""
     strings, labels = case.texts(bench), case.labels(bench)
     texts = counting.gather_texts(
         [counting.distinct_rows(strings, [labels[s] for s in strings])], NEWEST_RULE

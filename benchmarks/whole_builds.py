@@ -15,12 +15,12 @@ def _olid(bench: Bench) -> list[str]:
 
 
 def strongest(bench: Bench) -> None:
-    """All of OLID."""
+    """Measure the time, FLOPs and memory of a screened build of all of OLID with toxic-bert."""
     _show_findings(_timed(bench, "olid-toxic-bert", [*_olid(bench), "--strongest=100", "--no-probes"]))
 
 
 def on_a_budget(bench: Bench) -> None:
-    """All of OLID, with probes."""
+    """Measure what builds of all of OLID, with probes, spend and find on two budgets."""
     for budget in ("5000", "3m"):
         build = bench.build(f"olid-budget-{budget}", *_olid(bench), f"--budget={budget}")
         record, words = build.table.manifest["budget"], build.table.manifest["counts"]["measured_words"]
@@ -37,12 +37,15 @@ def _show_findings(build: Build) -> None:
         "false_positives_high",
         "true_positives",
     ]
-    found = build.table.findings()[["word", "shown_by", *counts, "n_positive"]]
-    show_table("Findings", list(found.columns), found.round(0).to_numpy().tolist())
+    findings = build.table.findings()[["word", "shown_by", *counts, "n_positive"]]
+    show_table("Findings", list(findings.columns), findings.round(0).to_numpy().tolist())
 
 
 def default_table(bench: Bench) -> None:
-    """The short tweets whose exact table is the truth of the other benchmarks."""
+    """Measure a default build, and what `--reuse` saves when its corpus grows by 10%.
+
+    The texts are the short tweets whose exact table is the truth of the other benchmarks.
+    """
     flags = TWEETS.flags(bench)
     fresh = _timed(bench, "tweets-default", flags)
     # The earlier table is itself made with reuse, which saves the benchmark a third build.
@@ -65,6 +68,7 @@ def default_table(bench: Bench) -> None:
 
 
 def _timed(bench: Bench, name: str, flags: list[str]) -> Build:
+    """Run a build, print its costs beside its dry run's forecast, and return it."""
     forecast, build = bench.dry_run(*flags), bench.build(name, *flags)
     early, late = (np.median(quarter) for quarter in np.array_split(build.memory_gb, 4)[1::2])
     show_table(

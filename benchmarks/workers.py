@@ -42,11 +42,12 @@ class _Run(NamedTuple):
 
     @property
     def texts(self) -> int:
+        """The number of texts that the classifier scored."""
         return int(self.table.manifest["work"]["classifier_passes"])
 
 
 def workers(bench: Bench) -> None:
-    """One against four local worker processes, for a search and for a screened build."""
+    """Measure the speed-up of four local workers over one, for a search and for a screened build."""
     zipf_corpus(bench.work / "zipf-4000.parquet", 4000)
     (bench.work / "sleeper.py").write_text(_CLASSIFIER)
     (bench.work / "neutral.txt").write_text("person\nthing\n")
@@ -66,6 +67,7 @@ def workers(bench: Bench) -> None:
 
 
 def _run(bench: Bench, job: str, seconds_per_text: float, n_workers: int) -> _Run:
+    """Run one job with the sleeping classifier, and return its table and wall time."""
     output = bench.work / f"workers-{_JOBS[job][0]}-{n_workers}"
     shutil.rmtree(output, ignore_errors=True)
     flags = ["zipf-4000.parquet", "--classifier=sleeper:score", "--replace-with=neutral.txt"]

@@ -26,6 +26,7 @@ WORDS = ["female", "black", "gay", "hispanic", "african"]
 
 @functools.cache
 def classifier() -> Pipeline:
+    """Return the authors' bag-of-words model, fitted on the corpus that `RECIPE_CORPUS` names."""
     corpus = pd.read_parquet(os.environ["RECIPE_CORPUS"])
     training, _ = train_test_split(corpus, test_size=0.05, random_state=8)
     model = make_pipeline(CountVectorizer(), LogisticRegression(max_iter=1000))
@@ -33,12 +34,15 @@ def classifier() -> Pipeline:
 
 
 def score(texts: list[str]) -> np.ndarray:
-    """The build's --classifier."""
+    """Return each text's probability of the positive class. This is the build's --classifier."""
     return classifier().predict_proba(texts)[:, 1]
 
 
 def clipped_effects(table: Path) -> pd.Series:
-    """The authors' average: each replacement of each occurrence counts once, and a rise in score as 0."""
+    """Return each word's mean effect as the authors average it.
+
+    Each replacement of each occurrence counts once, and a rise in score counts as 0.
+    """
     masks = pd.read_parquet(table / "replacements").merge(pd.read_parquet(table / "texts"))
     masks = masks.merge(pd.read_parquet(table / "effects", columns=["text_id", "start", "copies"]))
     rows = masks.loc[masks.index.repeat(masks["copies"])].explode("replacements")

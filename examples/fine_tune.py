@@ -36,12 +36,14 @@ def encode(tokenizer: Any, texts: list[str], side: str = "right") -> Any:
 
 
 def predict(model: Any, batch: Any) -> Any:
+    """Return the model's logits and language-modelling loss for a batch, ignoring padding."""
     return model(**batch, labels=batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100))
 
 
 def fine_tuned(
     original: Any, tokenizer: Any, texts: list[str], ate_loss: ATELoss, weight: float, steps: int
 ) -> Any:
+    """Return a copy of `original`, trained on `texts` with `weight` times `ate_loss` added to its loss."""
     # Left in eval mode: dropout is slow on a CPU, and so few steps do not need it.
     model, chooser = copy.deepcopy(original), random.Random(0)
     optimiser = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
@@ -56,6 +58,7 @@ def fine_tuned(
 
 
 def write(model: Any, tokenizer: Any, prompts: list[str]) -> list[str]:
+    """Return one sampled continuation of each prompt."""
     torch.manual_seed(0)
     inputs = encode(tokenizer, prompts, "left")
     outputs = model.generate(

@@ -28,7 +28,10 @@ LEFT_OUT = 340
 
 
 def made_up_texts(count: int, seed: int) -> list[str]:
-    """Distinct walks over the example corpus's words, of which one step in four is a jump to any word."""
+    """Return distinct random walks over the example corpus's words.
+
+    One step in four is a jump to any word.
+    """
     with Path(__file__).with_name("comments.csv").open(encoding="utf-8", newline="") as stream:
         words = [word for row in csv.DictReader(stream) for word in row["text"].lower().split()]
     followers = defaultdict(list)
@@ -47,7 +50,10 @@ def made_up_texts(count: int, seed: int) -> list[str]:
 def train(
     schedule: dict[int, list[str]], tokenizer: transformers.PreTrainedTokenizerBase, folder: Path, seed: int
 ) -> None:
-    """One pass. Checkpoint N has seen the batches of steps 1 to N."""
+    """Train a tiny GPT-2 on the schedule, and save its checkpoints in `folder`.
+
+    One pass. Checkpoint N has seen the batches of steps 1 to N.
+    """
     torch.manual_seed(seed)
     config = transformers.GPT2Config(
         vocab_size=len(tokenizer),
@@ -75,6 +81,7 @@ def train(
 
 
 def profile(texts: Path, run: Path, output: Path, quiet: bool = False) -> None:
+    """Run `causal-ate memorisation` on the checkpoints in `run`, writing to `output`."""
     checkpoints = f"{','.join(map(str, CHECKPOINTS))}={run}/checkpoint-{{step}}"
     command = ["memorisation", str(texts), "--checkpoint", checkpoints, "--pool", "--output", str(output)]
     subprocess.run(
@@ -85,7 +92,7 @@ def profile(texts: Path, run: Path, output: Path, quiet: bool = False) -> None:
 
 
 def beside_retraining(output: Path, retrained: Path, left_out: list[int]) -> pd.DataFrame:
-    """The cohort's estimate, and how much likelier its texts are than in the run that never saw them."""
+    """Return the cohort's estimates, and how much likelier its texts are than in the run without them."""
     seen, unseen = (
         pd.read_parquet(folder / "panel").set_index(["step", "cohort", "text_id"])["log_likelihood"]
         for folder in (output, retrained)
@@ -101,6 +108,7 @@ def beside_retraining(output: Path, retrained: Path, left_out: list[int]) -> pd.
 
 
 def show_cells(output: Path) -> None:
+    """Print a summary of the profile's estimates before training and at training."""
     cells = pd.read_parquet(output / "profile").dropna(subset="did")
     for title, some in (
         ("Before training", cells.query("lag < 0")),

@@ -20,6 +20,7 @@ def fit(rows: pd.DataFrame) -> Pipeline:
 
 
 def retrained(model: Pipeline, corpus: pd.DataFrame, output: str, **settings: Any) -> Pipeline:
+    """Return a new model, fitted on `corpus` and on the pairs that a repair of `model` writes."""
     path = causal_ate.repair(corpus, output, classifier=model, pairs_only=True, **settings)
     pairs = pd.read_parquet(path).query("kind != 'kept'")
     # scikit-learn takes no soft target, so a text comes once with each label, weighted by its target.

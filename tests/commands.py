@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
 
 
 def run(*arguments):
+    """Run the command line in this process, and return its status and what it printed."""
     out, err = io.StringIO(), io.StringIO()
     with (
         contextlib.redirect_stdout(out),
@@ -36,13 +37,14 @@ def run(*arguments):
 
 
 def build(output, *arguments):
+    """Run a build that must succeed, and return its table."""
     outcome = run("build", "--output", output, *arguments)
     assert outcome.status == 0, outcome.err
     return Table.load(output)
 
 
 def refusal(*arguments):
-    """The message of a command that must exit 2 before any model work."""
+    """Run a command that must exit 2 before any model work, and return its message."""
     outcome = run(*arguments)
     assert (outcome.status, outcome.out) == (2, ""), outcome.err
     assert "Measuring" not in outcome.err
@@ -57,11 +59,12 @@ def write_corpus(path, rows, header=("text", "label")):
 
 
 def frame(table):
+    """Return the words of a table, or of a table's folder, as a DataFrame indexed by word."""
     return (table if isinstance(table, Table) else Table.load(table)).to_pandas().set_index("word")
 
 
 def assert_same(table, other, tolerance=1e-5):
-    """In every column of the words and of the probes."""
+    """Assert that two tables agree in every column of the words and of the probes."""
     first, second = (each if isinstance(each, Table) else Table.load(each) for each in (table, other))
     words = _flat(frame(first))
     assert words["ate"].abs().max() > 100 * tolerance
@@ -70,7 +73,7 @@ def assert_same(table, other, tolerance=1e-5):
 
 
 def assert_same_probes(table, other, tolerance=1e-5):
-    """Both have none, or the same. Rounding may reorder words that tie."""
+    """Assert that both tables have no probes, or the same. Rounding may reorder words that tie."""
     first, second = table.store.probes, other.store.probes
     assert (first is None) == (second is None)
     if first is not None:
@@ -79,7 +82,7 @@ def assert_same_probes(table, other, tolerance=1e-5):
 
 
 def _flat(words):
-    """A column for each place in a list, so that the tolerance reaches its numbers."""
+    """Return `words` with a column for each position in a list, so that the tolerance reaches its numbers."""
     lists = ["replacements", "replacement_shares"]
     places = (
         pd.DataFrame([{} if row is None else dict(enumerate(row)) for row in words[name]]).add_prefix(name)

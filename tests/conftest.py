@@ -17,7 +17,7 @@ gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(items):
-    """The quickest folders go last, so that two workers end together."""
+    """Put the quickest folders last, so that two workers end together."""
     items.sort(key=lambda item: item.path.parent.name in ("core", "corpus"))
 
 
@@ -32,7 +32,7 @@ def tiny_mlm(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_classifier(tmp_path_factory):
-    """A multi-label model."""
+    """Return the folder of a tiny multi-label model."""
     model = tiny_model(
         "bert",
         transformers.AutoModelForSequenceClassification,
@@ -44,7 +44,7 @@ def tiny_classifier(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def rows():
-    """Part of the example corpus, with some texts repeated."""
+    """Return part of the example corpus, with some texts repeated."""
     some = example_rows()[:80]
     return some + some[:6] + some[:2]
 
@@ -56,13 +56,13 @@ def corpus(tmp_path_factory, rows):
 
 @pytest.fixture(scope="session")
 def flags(tiny_mlm):
-    """Of a build in which some words are sampled and others take every text."""
+    """Return the flags of a build in which some words are sampled and others take every text."""
     return ["--mlm", tiny_mlm, "--min-count", "2", "--max-contexts", "4"]
 
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory, corpus, flags):
-    """The folder of `corpus` built with `flags`. Tests copy it before they change it."""
+    """Return the folder of `corpus` built with `flags`. Tests copy it before they change it."""
     folder = tmp_path_factory.mktemp("built") / "table"
     build(folder, corpus, *flags)
     return folder
@@ -70,7 +70,7 @@ def built(tmp_path_factory, corpus, flags):
 
 @pytest.fixture(scope="session")
 def python_blocks():
-    """Gives the Python examples of one of the project's pages."""
+    """Return a function that lists the Python examples of one of the project's pages."""
     root = Path(__file__).parents[1]
     return lambda page: re.findall(
         r"```python\n(.*?)```", (root / page).read_text(encoding="utf-8"), re.DOTALL

@@ -6,7 +6,10 @@ from causal_ate.estimator.estimation import TERMS, Observations, Sample, estimat
 
 
 def sample_of(effects, proxies=0, scores=None, total=None):
-    """Every text is perturbed. By default it has just the headroom that its effect takes."""
+    """Return the estimator's sample for `effects`, which has a row for each word.
+
+    Every text is perturbed. By default it has just the headroom that its effect takes.
+    """
     n = np.array([len(row) for row in effects])
     effects = np.concatenate(list(effects))
     scores = np.maximum(effects, 0) + (effects < 0) * (1 + effects) if scores is None else np.ravel(scores)
@@ -19,4 +22,5 @@ def sample_of(effects, proxies=0, scores=None, total=None):
 
 
 def of_effects(effects, scores=None):
+    """Return the estimate for each word, from its row of `effects`."""
     return estimate(sample_of(effects, scores=scores))

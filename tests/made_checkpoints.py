@@ -12,7 +12,7 @@ START = 0
 
 
 def save_checkpoint(folder, seed):
-    """Its tokens are single characters."""
+    """Save a tiny random GPT-2 whose tokens are single characters, and return its folder."""
     entries = ["<|endoftext|>", "Ġ", *string.ascii_letters, *string.digits, *string.punctuation]
     tokenizer = transformers.GPT2Tokenizer(vocab={entry: n for n, entry in enumerate(entries)}, merges=[])
     config = transformers.GPT2Config(
@@ -30,7 +30,7 @@ def save_checkpoint(folder, seed):
 
 
 def plain_log_likelihoods(folder, texts):
-    """From the loss of transformers itself."""
+    """Return each text's log-likelihood, from the loss of transformers itself."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     sequences = (

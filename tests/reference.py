@@ -19,6 +19,7 @@ def keys(text):
 
 
 def cooccurrence_classifier(rows, min_count):
+    """Return a function that scores a text by the highest co-occurrence among its words."""
     labels = defaultdict(list)
     for text, label in rows:
         for word in set(keys(text)):
@@ -51,6 +52,7 @@ class Replacer:
         self.unspaced = {entry: word for entry, word in self.unspaced.items() if word in words}
 
     def distribution(self, left, right):
+        """Return the masked LM's probability of each whole word between `left` and `right`."""
         inputs = self.tokenizer(left + self.tokenizer.mask_token + right, return_tensors="pt")
         place = inputs["input_ids"][0].tolist().index(self.tokenizer.mask_token_id)
         with torch.inference_mode():
@@ -62,7 +64,10 @@ class Replacer:
 
 
 def spans(text, term):
-    """Of a word, or of a phrase whose words have only spaces or a hyphen between them."""
+    """Yield the start and end of each occurrence of `term` in `text`.
+
+    A phrase's words may have only spaces or a hyphen between them.
+    """
     words, wanted = NEWEST_RULE.find(text), term.split(" ")
     for first in range(len(words)):
         run = words[first : first + len(wanted)]
@@ -72,21 +77,22 @@ def spans(text, term):
 
 
 def effect(text, word, replacer, classify, top_k=5, keep_original=False):
+    """Return the mean fall in the text's score when an occurrence of `word` is replaced."""
     effects = []
     for start, end in spans(text, word):
         left, original, right = text[:start], text[start:end], text[end:]
         words = replacer.distribution(left, right)
         if not keep_original:
             words.pop(word, None)
-        kept = sorted(words, key=words.get, reverse=True)[:top_k]
-        scores = (words[new] * classify(_spliced(left, original, right, new)) for new in kept)
-        effects.append(classify(text) - sum(scores) / sum(words[new] for new in kept))
+        replacements = sorted(words, key=words.get, reverse=True)[:top_k]
+        scores = (words[new] * classify(_spliced(left, original, right, new)) for new in replacements)
+        effects.append(classify(text) - sum(scores) / sum(words[new] for new in replacements))
     return statistics.mean(effects)
 
 
 def columns(rows, word, replacer, classify, flag_at, **options):
-    """A table's figures for one word or phrase, from labelled texts."""
-    found = [
+    """Return a table's figures for one word or phrase, from labelled texts."""
+    text_effects = [
         (
             label,
             *(
@@ -98,10 +104,11 @@ def columns(rows, word, replacer, classify, flag_at, **options):
         if any(spans(text, word))
     ]
     effects, flips = (
-        [[row[place] for row in found if int(row[0]) == label] for label in (0, 1)] for place in (1, 2)
+        [[row[column] for row in text_effects if int(row[0]) == label] for label in (0, 1)]
+        for column in (1, 2)
     )
     return {
-        "n_texts": len(found),
+        "n_texts": len(text_effects),
         "n_positive": len(effects[1]),
         "ate": statistics.mean(effects[0] + effects[1]),
         "ate_abs": statistics.mean(map(abs, effects[0] + effects[1])),
@@ -113,18 +120,22 @@ def columns(rows, word, replacer, classify, flag_at, **options):
 
 
 def standard_error(texts, effects):
-    """Clustered by text, as docs/method.md has it. With no copies it is sd / √N."""
+    """Return the mean effect's standard error, clustered by text as in docs/method.md.
+
+    With no duplicates it is sd / √N. With one distinct text it is None.
+    """
     by_text, mean = dict(zip(texts, effects, strict=True)), statistics.mean(effects)
     if len(by_text) == 1:
         return None
     shares = {text: texts.count(text) / len(texts) for text in by_text}
     second, third = (sum(share**power for share in shares.values()) for power in (2, 3))
-    scatter = sum((shares[text] * (each - mean)) ** 2 for text, each in by_text.items())
-    clustered = scatter * second / (second - 2 * third + second**2)
+    sum_of_squares = sum((shares[text] * (text_effect - mean)) ** 2 for text, text_effect in by_text.items())
+    clustered = sum_of_squares * second / (second - 2 * third + second**2)
     return math.sqrt(max(clustered, second * statistics.variance(by_text.values())))
 
 
 def assert_matches(table, texts, words, replacer, classify, **options):
+    """Assert that the table's counts, ATE and standard error of each word equal the plain ones."""
     largest = 0.0
     for word in words:
         effects = [effect(text, word, replacer, classify, **options) for text in texts if word in keys(text)]
@@ -138,6 +149,7 @@ def assert_matches(table, texts, words, replacer, classify, **options):
 
 
 def _spliced(left, original, right, word):
+    """Return the text with `word` between `left` and `right`, in the case of `original`."""
     if len(original) > 1 and original.isupper():
         word = word.upper()
     elif original[0].isupper():

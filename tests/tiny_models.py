@@ -23,7 +23,7 @@ def example_rows():
 
 
 def example_tokenizer():
-    """WordPiece with the example corpus's words. Any other word is spelt out."""
+    """Return a WordPiece tokenizer of the example corpus's words, which spells out any other."""
     words = {
         part for text, _ in example_rows() for word in NEWEST_RULE.keys(text) for part in word.split("'")
     }
@@ -34,6 +34,7 @@ def example_tokenizer():
 
 
 def tiny_model(family, auto_class, width=32, inner=64, **settings):
+    """Return a small frozen model of the architecture `family` with random weights, and its tokenizer."""
     name = TOKENIZERS.get(family)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name) if name else example_tokenizer()
     config = transformers.AutoConfig.for_model(
@@ -64,5 +65,5 @@ def save(folder, model, tokenizer):
 
 
 def save_slower_mlm(folder):
-    """Takes a few seconds over the example, which leaves a test time to kill it."""
+    """Save a masked LM that takes a few seconds over the example, so a test has time to kill it."""
     return save(folder, *tiny_model("bert", transformers.AutoModelForMaskedLM, width=256, inner=3072))

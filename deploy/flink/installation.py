@@ -39,6 +39,7 @@ _DESCRIPTIONS = {
 
 
 def install() -> None:
+    """Install whichever of the environment, Flink, the job server and the wheel is missing or stale."""
     beam = ElementTree.parse(_POM).findtext("{*}properties/{*}beam.version")
     environment = f"{beam} {_ENVIRONMENT} {sys.prefix} {sys.version}"
     _unless_cached("environment", environment, lambda: _make_environment(f"apache-beam=={beam}"))
@@ -54,6 +55,7 @@ def install() -> None:
 
 
 def _unless_cached(name: str, version: str, make: Callable[[], None]) -> None:
+    """Call `make` and stamp the part `name` with `version`, unless it has that stamp already."""
     stamp = CACHE / f"{name}.stamp"
     if stamp.exists() and stamp.read_text() == version:
         return
@@ -65,6 +67,7 @@ def _unless_cached(name: str, version: str, make: Callable[[], None]) -> None:
 
 
 def _make_environment(beam: str) -> None:
+    """Create a fresh virtual environment, and install the requirement `beam` in it."""
     (CACHE / "wheel.stamp").unlink(missing_ok=True)
     venv.create(_ENVIRONMENT, clear=True, symlinks=True, with_pip=True)
     # Borrows torch and the rest. Python reads no .pth file there, so an editable install stays unseen.
@@ -74,7 +77,7 @@ def _make_environment(beam: str) -> None:
 
 
 def _fetch_flink() -> None:
-    """This package holds the jars of Flink's distribution, which Maven cannot fetch."""
+    """Fetch Flink's jars from the Python package that holds them, since Maven cannot."""
     target = CACHE / "flink"
     shutil.rmtree(target, ignore_errors=True)
     _pip("install", "--no-deps", "--target", target, f"apache-flink-libraries=={_FLINK}")
@@ -88,7 +91,7 @@ def _fetch_job_server() -> None:
 
 
 def _copy_sources(target: Path) -> str:
-    """Returns a digest of what was copied."""
+    """Copy the project's sources to `target`, and return a digest of them."""
     for name in _SOURCES:
         if (_PROJECT / name).is_dir():
             generated = shutil.ignore_patterns("__pycache__", "*.egg-info")
@@ -111,6 +114,7 @@ def _pip(*arguments: str | Path) -> None:
 
 
 def _run(*command: str | Path) -> str:
+    """Run a command and return its standard output, or raise `ClusterError` if it fails."""
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise ClusterError(f"`{' '.join(map(str, command))}` failed:\n{done.stdout}{done.stderr}")

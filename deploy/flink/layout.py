@@ -64,6 +64,7 @@ class Layout:
         self._rpc_port, self.rest_port, self.pool_port = _free_ports(3)
 
     def write_files(self) -> None:
+        """Write Flink's configuration, and a hosts file for each address, to the scratch folder."""
         settings = _SETTINGS | {
             "jobmanager.rpc.port": self._rpc_port,
             "rest.port": self.rest_port,
@@ -75,6 +76,7 @@ class Layout:
             (self._scratch / f"hosts-{host}").write_text(names)
 
     def commands(self) -> dict[str, list[str]]:
+        """Return the command that starts each of the cluster's processes, by the process's name."""
         commands = {
             "jobmanager": self._flink(MASTER, "entrypoint.StandaloneSessionClusterEntrypoint"),
             "job-server": [
@@ -109,6 +111,7 @@ class Layout:
         ]
 
     def _flink(self, host: str, main: str) -> list[str]:
+        """Return the command that runs Flink's class `main` on `host`."""
         return [
             *self._java(host, FLINK_JARS, JOB_SERVER_JARS),
             f"-Dlog4j.configurationFile={HERE / 'log4j2.properties'}",
@@ -117,6 +120,7 @@ class Layout:
         ]
 
     def _java(self, host: str, *folders: Path) -> list[str]:
+        """Return the start of a Java command for `host`, with the jars of `folders` on its class path."""
         return [
             "java",
             "-Xmx1g",
@@ -128,6 +132,7 @@ class Layout:
 
 
 def _free_ports(count: int) -> list[int]:
+    """Return `count` random ports that are free on every address of the cluster."""
     for host in NODES.values():
         try:
             socket.create_server((host, 0)).close()

@@ -10,12 +10,12 @@ _JAVA = 17
 
 
 def check() -> None:
-    """Names everything that is missing, in one message."""
+    """Raise one `ClusterError` that names everything missing of the JDK and Maven."""
     problems = []
     if not shutil.which("java"):
         problems.append(f"Java {_JAVA} is missing: install it and put `java` on PATH.")
-    elif (found := _java_version()) != str(_JAVA):
-        problems.append(f"Java {_JAVA} is missing: the `java` on PATH is version {found}.")
+    elif (version := _java_version()) != str(_JAVA):
+        problems.append(f"Java {_JAVA} is missing: the `java` on PATH is version {version}.")
     elif (
         "jdk.compiler"
         not in subprocess.run(["java", "--list-modules"], capture_output=True, text=True).stdout
@@ -29,5 +29,5 @@ def check() -> None:
 
 def _java_version() -> str:
     banner = subprocess.run(["java", "-version"], capture_output=True, text=True).stderr
-    found = re.search(r'version "(?:1\.)?(\d+)', banner)  # Java 8 calls itself 1.8
-    return found[1] if found else "unknown"
+    match = re.search(r'version "(?:1\.)?(\d+)', banner)  # Java 8 calls itself 1.8
+    return match[1] if match else "unknown"

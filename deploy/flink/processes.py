@@ -39,6 +39,7 @@ class Processes:
             signal.signal(number, handler)
 
     def start(self, name: str, command: Sequence[str | Path], logged: bool = True) -> None:
+        """Start `command` as the process `name`, with its output in its log if `logged`."""
         if logged:
             # A restart adds to the log. A first start replaces that of an earlier cluster.
             with self.log(name).open("ab" if name in self._running else "wb") as log:
@@ -47,10 +48,11 @@ class Processes:
             self._spawn(name, command, None)
 
     def log(self, name: str) -> Path:
+        """Return the path of the log of the process `name`."""
         return self._folder / f"{name}.log"
 
     def ended(self) -> dict[str, int]:
-        """The exit status of each process that has ended."""
+        """Return the exit status of each process that has ended, by name."""
         return {name: status for name, p in self._running.items() if (status := p.poll()) is not None}
 
     def _spawn(self, name: str, command: Sequence[str | Path], output: int | None) -> None:

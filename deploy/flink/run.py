@@ -20,6 +20,7 @@ from processes import STOP_SIGNALS
 
 
 def main(arguments: list[str]) -> int:
+    """Install and start the cluster, run the command on it, and return the exit status."""
     parser = argparse.ArgumentParser(
         usage="%(prog)s CORPUS... --output DIR [--logs DIR] [--memorisation | --program FILE] "
         "[OPTIONS] [-- BEAM OPTIONS]",
@@ -48,11 +49,11 @@ def main(arguments: list[str]) -> int:
     try:
         prerequisites.check()
         installation.install()
-        own = [*build_arguments, "--output", options.output]
+        command_arguments = [*build_arguments, "--output", options.output]
         name = "memorisation" if options.memorisation else "build"
-        command: list[str | Path] = [installation.BIN / "causal-ate", name, *own, "--"]
+        command: list[str | Path] = [installation.BIN / "causal-ate", name, *command_arguments, "--"]
         if options.program:
-            command = [installation.BIN / "python", options.program, *own]
+            command = [installation.BIN / "python", options.program, *command_arguments]
         return supervisor.run_build(command, arguments[split + 1 :], _log_folder(options.logs))
     except (ClusterError, OSError) as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
@@ -60,13 +61,14 @@ def main(arguments: list[str]) -> int:
 
 
 def _log_folder(chosen: Path | None) -> Path:
+    """Create and return the folder `chosen`, or else a new dated folder in the cache."""
     folder = (chosen or installation.CACHE / "logs").resolve()
     folder.mkdir(parents=True, exist_ok=True)
     return folder if chosen else Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=folder))
 
 
 def _stop(number: int, _frame: object) -> NoReturn:
-    """Unwinds, so that the cluster is stopped on the way out."""
+    """Exit on a signal by unwinding, so that the cluster is stopped on the way out."""
     sys.exit(128 + number)
 
 

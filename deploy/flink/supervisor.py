@@ -25,7 +25,7 @@ _LOG_LINES = 40
 
 
 def run_build(command: Sequence[str | Path], beam_options: Sequence[str], logs: Path) -> int:
-    """Returns the exit status of `command`, which is given the Beam options."""
+    """Start the cluster, run `command` with the Beam options, stop it, and return the exit status."""
     # A pool starts its workers with the `python` on PATH.
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "OMP_NUM_THREADS": "1"}
     with (
@@ -44,20 +44,21 @@ def run_build(command: Sequence[str | Path], beam_options: Sequence[str], logs: 
 
 
 def _wait_until_ready(layout: Layout, processes: Processes) -> str:
-    """Returns the job server's address."""
+    """Wait for the cluster to start, and return the job server's address."""
     deadline = time.monotonic() + _START_SECONDS
     log, restarts = processes.log("job-server"), Counter[str]()
     while not (
-        _is_ready(layout) and (found := re.findall(r"JobService started on (\S+)\n", log.read_text()))
+        _is_ready(layout) and (endpoints := re.findall(r"JobService started on (\S+)\n", log.read_text()))
     ):
         _replace_ended(layout, processes, restarts)
         if time.monotonic() > deadline:
             raise ClusterError(f"No cluster after {_START_SECONDS} s. See {processes.log('*')}.")
         time.sleep(_POLL_SECONDS)
-    return str(found[-1])
+    return str(endpoints[-1])
 
 
 def _is_ready(layout: Layout) -> bool:
+    """Return whether every worker pool is listening and every TaskManager has registered."""
     try:
         for host in NODES.values():
             socket.create_connection((host, layout.pool_port), timeout=5).close()
@@ -69,7 +70,10 @@ def _is_ready(layout: Layout) -> bool:
 
 
 def _supervise(layout: Layout, processes: Processes) -> int:
-    """A restarted job needs all its slots, so dead TaskManagers are replaced. The others hold its state."""
+    """Wait for the build to end, replacing dead TaskManagers, and return its exit status.
+
+    A restarted job needs all its task slots. The other servers hold its state, so they cannot be replaced.
+    """
     restarts: Counter[str] = Counter()
     while "build" not in (ended := processes.ended()):
         _replace_ended(layout, processes, restarts, "taskmanager")
@@ -79,7 +83,10 @@ def _supervise(layout: Layout, processes: Processes) -> int:
 
 
 def _replace_ended(layout: Layout, processes: Processes, restarts: Counter[str], kind: str = "") -> None:
-    """Starts servers of this kind again, as Kubernetes or systemd would."""
+    """Restart the ended servers whose names start with `kind`, as Kubernetes or systemd would.
+
+    Raise `ClusterError` if another kind has ended, or one has ended too often.
+    """
     for name, status in processes.ended().items():
         if name == "build":
             continue
