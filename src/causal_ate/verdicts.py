@@ -48,7 +48,7 @@ class Verdict(StrEnum):
     # All-clears. Each has an entry in `_WHEN_DOUBTED`.
     EVEN = "even"
     CLEAR = "clear"
-    # Both the findings and the gate store this value, so it is printed as "clear" or as "no worse".
+    # Both the findings and the gate store this value, so it is printed as "clear" or as "passes".
     CLEARED = "cleared"
     UNCHANGED = "unchanged"
     FELL = "fell"
