@@ -13,7 +13,7 @@ import causal_ate
 from benchmarks.builds import Bench
 from benchmarks.corpora import NEUTRAL_WORDS, SOURCES
 from benchmarks.report import show_table, timed
-from causal_ate.classifiers.kinds import server
+from causal_ate.classifiers.servers import client, dispatch
 from tests.servers.mock_service import Service, score
 
 _SETTINGS = {"replace_with": NEUTRAL_WORDS, "progress": False}
@@ -34,9 +34,9 @@ def speed(bench: Bench) -> None:
     texts, rows = _tweets(bench, 1000), []
     with Service() as service:  # for the imports
         _build(texts[:100], service, budget=500)
-    for name, threads in (("Concurrent", server.CONNECTIONS), ("One at a time", 1)):
+    for name, threads in (("Concurrent", client.CONNECTIONS), ("One at a time", 1)):
         pool = partial(lambda count, _, prefix: ThreadPoolExecutor(count, prefix), threads)
-        with Service(latency=0.1) as service, mock.patch.object(server, "ThreadPoolExecutor", pool):
+        with Service(latency=0.1) as service, mock.patch.object(dispatch, "ThreadPoolExecutor", pool):
             seconds = timed(partial(_build, texts, service))
         rows.append([name, len(service.billed), len(service.requests), f"{seconds:.1f}"])
     show_table(
