@@ -5,7 +5,6 @@ import itertools
 import shlex
 
 from causal_ate import api
-from causal_ate.classifiers.opening import is_fitted_on_corpus, recorded_kind
 from causal_ate.cli.flags import Location, add_settings, keywords
 from causal_ate.cli.output import show, show_result, with_flags
 from causal_ate.cli.running import CommandProgress, resumable_job
@@ -153,6 +152,8 @@ def _text_lines(manifest: Manifest, folder: str) -> list[str]:
 
 def _classifier_line(manifests: list[Manifest]) -> str:
     """Return a line that names the measured classifier and any targets, from each target's manifest."""
+    from causal_ate.classifiers.opening import is_fitted_on_corpus, recorded_kind  # SciPy loads slowly
+
     name = manifests[0]["settings"]["classifier"]
     if is_fitted_on_corpus(recorded_kind(manifests[0])):
         return with_flags(
