@@ -117,7 +117,9 @@ def test_faults_and_a_kill_give_the_clean_table_for_little_more(tmp_path, files)
         assert bill > budget / 2
 
         def fault(request):
-            if len(service.billed) > bill / 2:
+            # The table is the clean one only while the budget's reserve lasts. After a later kill, checking
+            # the review's stored scores takes the rest of it, and the plan may then rightly shrink.
+            if len(service.billed) > bill / 4:
                 killed.kill()
             return stormy(request)
 
