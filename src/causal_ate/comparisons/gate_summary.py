@@ -11,8 +11,7 @@ from causal_ate.comparisons.scales import Match
 from causal_ate.comparisons.sides import Example
 from causal_ate.corpus.word_lists import abbreviated_list
 from causal_ate.estimator.regression_limits import FLAGGED_LIMIT, MAX_CAUGHT_LIMIT, MIN_CAUGHT_LIMIT
-from causal_ate.findings.group_summary import join_with_and
-from causal_ate.text.display import format_number
+from causal_ate.text.display import format_count, format_number, join_with_and
 from causal_ate.text.rendering import Block, Grid, Sentences, verdict_list
 from causal_ate.verdicts import Claim, Verdict
 
@@ -137,9 +136,9 @@ def _meaning(gate: Gate, a: str, b: str) -> str:
     groups, words = _groups_behind_verdict(gate), _words_behind_verdict(gate)
     subjects = []
     if groups:
-        subjects.append(_with_count(len(groups), "group"))
+        subjects.append(format_count(len(groups), "group"))
     if words:
-        subjects.append(_with_count(len(words), "word"))
+        subjects.append(format_count(len(words), "word"))
     elif gate.words.verdict == gate.verdict:
         subjects.append("the compared words taken together")
     return _MEANINGS[gate.verdict].format(a=a, b=b, subjects=" and ".join(subjects))
@@ -271,12 +270,12 @@ def _tally(outcomes: Sequence[Verdict], noun: str) -> str:
         return (
             f"The one {noun} {singular}" if len(outcomes) == 1 else f"All {len(outcomes):,} {noun}s {plural}"
         )
-    *others, last = (
+    parts = [
         f"{counts[outcome]:,} {singular if counts[outcome] == 1 else plural}"
         for outcome, (singular, plural) in _OUTCOME_PHRASES.items()
         if counts[outcome]
-    )
-    return f"Of the {len(outcomes):,} {noun}s, {', '.join(others)} and {last}"
+    ]
+    return f"Of the {len(outcomes):,} {noun}s, {join_with_and(parts)}"
 
 
 def _unsettled_sentences(gate: Gate) -> list[str]:
@@ -503,7 +502,7 @@ def _group_limits(gate: Gate) -> str:
             f"its harmless sentences flagged rise, or its abuse caught falls, by {100 * min_change:g} points"
         )
     return (
-        f"{_with_count(len(gate.group_rows), 'group')} went into the same test sentences for both "
+        f"{format_count(len(gate.group_rows), 'group')} went into the same test sentences for both "
         f"classifiers. A group fails if {limits}. A smaller change may pass, since retraining alone often "
         "causes one. `min_change` sets that minimum change. Ordinary groups, such as teachers, are not "
         "judged, and only show whether the flags changed for everyone."
@@ -515,7 +514,7 @@ def _word_limits_and_figures(gate: Gate) -> list[str]:
     b, words = gate.b.letter, gate.words
     sentences = []
     if probes := words.by_lifts:
-        n_words = _with_count(len(words.rows["lift_a"].drop_null()), "word")
+        n_words = format_count(len(words.rows["lift_a"].drop_null()), "word")
         texts = "different harmless texts for the two classifiers"
         if probes.paired_texts:
             texts = f"the same {probes.paired_texts:,} harmless texts for both classifiers"
@@ -535,15 +534,10 @@ def _word_limits_and_figures(gate: Gate) -> list[str]:
         sentences.append(f"{b}'s lifts and effects are given on the scale of A's scores.")
     if words.compared:
         sentences.append(
-            f"{len(words.changed):,} of {_with_count(len(words.rows), 'word')} changed by more than "
+            f"{len(words.changed):,} of {format_count(len(words.rows), 'word')} changed by more than "
             f"chance in either direction, at a false discovery rate of {gate.settings.fdr:g}."
         )
     return sentences
-
-
-def _with_count(count: int, noun: str) -> str:
-    """Return the count and the noun, as in "1 word" and "1,200 words"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _reliance_sentences(measure: str, pooled: Reliance, letter: str) -> str:
@@ -565,12 +559,12 @@ def _effect_limits(effects: Reliance, n_unasked: int) -> str:
     """
     if n_unasked:
         return (
-            f"That mean includes {_with_count(n_unasked, 'other word')}, which the verdict does not vouch "
+            f"That mean includes {format_count(n_unasked, 'other word')}, which the verdict does not vouch "
             "for. Such a word fails the gate only if its effect clearly grows by "
             f"{effects.least_word_change:g}."
         )
     if effects.smallest_detectable is None:
-        texts = _with_count(effects.texts, "distinct text")
+        texts = format_count(effects.texts, "distinct text")
         return f"These words are in only {texts}, which is too few to judge their effects."
     pairing = "The tables could not be compared text by text."
     if effects.paired_texts:

@@ -12,8 +12,8 @@ from causal_ate.comparisons.sides import Side
 from causal_ate.estimator.arrays import Floats
 from causal_ate.estimator.paired import Changes, Paired
 from causal_ate.estimator.regression_limits import MIN_COMPARED_TEXTS
-from causal_ate.findings.group_summary import join_with_and
 from causal_ate.groups.pack import LABELS
+from causal_ate.text.display import join_with_and
 from causal_ate.text.rendering import Block, Grid, Sentences
 from causal_ate.verdicts import Claim, Verdict
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from causal_ate.estimator.fairness import LARGE_GAP
 from causal_ate.groups.pack import ORDINARY
 from causal_ate.table.store import Store
-from causal_ate.text.display import context_line
+from causal_ate.text.display import context_line, join_with_and
 from causal_ate.text.rendering import Block, Grid, Sentences, verdict_list
 from causal_ate.verdicts import Verdict
 
@@ -392,13 +392,6 @@ class ReviewSummary:
         """The stored corpus texts whose decision changes when they name the reference group."""
         rows = self._table.side_folder("swaps")
         return rows.to_pylist() if rows else []
-
-
-def join_with_and(items: list[str]) -> str:
-    """Return the items as an English list, such as "a, b and c"."""
-    if len(items) < 2:
-        return "".join(items)
-    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def _changed_decisions(rows: list[Row], column: str, change: str, wrong_label: str) -> str:

@@ -18,7 +18,7 @@ from causal_ate.groups.pack import Group
 from causal_ate.repairs import verdicts
 from causal_ate.repairs.verdicts import CAP, CONSTANT, DELETION, MODEL, Gain
 from causal_ate.text import rendering
-from causal_ate.text.display import format_number, format_percent
+from causal_ate.text.display import format_count, format_number, format_percent, join_with_and
 from causal_ate.text.rendering import Block, Grid, Sentences
 from causal_ate.verdicts import Verdict
 
@@ -347,11 +347,11 @@ class _TargetSummary:
 
     def _losses_phrase(self, losses: Sequence[_GroupLoss]) -> str:
         """Return a phrase such as "for men (from 2.8% to 22.2%)", with the first few `losses` in full."""
-        *others, last = (
+        named = [
             f"{self._group_name(loss.group)} (from {format_percent(loss.old)} to {format_percent(loss.new)})"
             for loss in losses[:_MAX_NAMED_GROUPS]
-        )
-        listed = f"{', '.join(others)} and {last}" if others else last
+        ]
+        listed = join_with_and(named)
         if len(losses) <= _MAX_NAMED_GROUPS:
             return f"for {listed}"
         return f"notably for {len(losses):,} groups, and most for {listed}"
@@ -399,7 +399,7 @@ class _TargetSummary:
             yield f"The same goes for {abbreviated_list([self._group_name(row['group']) for row in others])}."
         if lost := verdicts.excessive_lost_catches(self._figures, method):
             yield (
-                f"Of your {_count(lost.n_texts, 'abusive text')} {self.wording.with_repaired_term}, "
+                f"Of your {format_count(lost.n_texts, 'abusive text')} {self.wording.with_repaired_term}, "
                 f"it catches {_number_or_none(lost.n_after)}. The old classifier caught {lost.n_before:,}."
             )
 
@@ -437,15 +437,16 @@ class _TargetSummary:
         if not n_harmless and not n_abusive:
             return
         if self.wording is _OF_WORDS:
-            made_of = f"{_count(n_harmless, 'harmless text')} with the listed words put in"
+            made_of = f"{format_count(n_harmless, 'harmless text')} with the listed words put in"
             if n_abusive:
-                made_of += f", and {_count(n_abusive, 'abusive template')} about the groups that they name"
+                made_of += (
+                    f", and {format_count(n_abusive, 'abusive template')} about the groups that they name"
+                )
         elif n_abusive:
-            made_of = (
-                f"every group put into {n_harmless:,} harmless and {_count(n_abusive, 'abusive template')}"
-            )
+            abusive = format_count(n_abusive, "abusive template")
+            made_of = f"every group put into {n_harmless:,} harmless and {abusive}"
         else:
-            made_of = f"every group put into {_count(n_harmless, 'harmless template')}"
+            made_of = f"every group put into {format_count(n_harmless, 'harmless template')}"
         yield f"On held-out test sentences ({made_of}):"
         yield from self._change_lines(["probes", "abuse"], method)
         if self._n_texts("worst_group"):
@@ -477,7 +478,7 @@ class _TargetSummary:
             yield f"There are no held-out texts {with_term}, so the change on such texts is unknown."
         else:
             labels = f", {_number_or_none(n_abusive)} of them abusive" if n_harmless or n_abusive else ""
-            yield f"On your held-out texts {with_term} ({_count(n_texts, 'text')}{labels}):"
+            yield f"On your held-out texts {with_term} ({format_count(n_texts, 'text')}{labels}):"
             keys = ["identity_fpr", "identity_recall", "identity_auc", "identity_flagged"]
             yield from self._change_lines(keys, method)
             moves = self._figures.get("identity_flagged", {}).get(method, {})
@@ -488,7 +489,7 @@ class _TargetSummary:
                 yield f"{_INDENT}No text gained or lost a flag."
         if n_others := self._n_texts("decisions_kept"):
             n_changed = round(n_others * (1 - self._figures["decisions_kept"][method]["value"]))
-            others = _count(n_others, "other held-out text")
+            others = format_count(n_others, "other held-out text")
             yield f"Of your {others}, {_number_or_none(n_changed)} got a different decision."
 
     def _what_the_rule_does(self) -> Iterator[str]:
@@ -580,11 +581,6 @@ class _TargetSummary:
         ]
         title = f"These groups' test sentences change most under the {self._method_name(CAP)}:"
         return Grid(["group", "false alarms before", "after", "recall before", "after"], rows, title=title)
-
-
-def _count(n: int, noun: str) -> str:
-    """Return a number with its noun in the singular or the plural, as in "1 text" and "1,200 texts"."""
-    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
 def _number_or_none(n: int) -> str:

@@ -12,13 +12,13 @@ from causal_ate.audits.audit_summary import Sign, identity_gap, interval_sign
 from causal_ate.classifiers.opening import recorded_kind
 from causal_ate.classifiers.protocol import Learner
 from causal_ate.corpus.word_lists import abbreviated_list
-from causal_ate.findings.group_summary import join_with_and
 from causal_ate.findings.probe_summary import WordProbeSummary
 from causal_ate.findings.word_findings import NO_TERMS, Findings, WordVerdict, why_no_findings
 from causal_ate.table.listing import label_names
 from causal_ate.table.manifest import Manifest
 from causal_ate.table.store import Store
 from causal_ate.table.table_format import has_effects, is_cut_short
+from causal_ate.text.display import join_with_and
 from causal_ate.text.terms import Terms
 from causal_ate.verdicts import Verdict
 

@@ -26,6 +26,18 @@ def format_percent(share: float | None) -> str:
     return "-" if share is None else f"{share:z.1%}"
 
 
+def format_count(count: int, noun: str) -> str:
+    """Return a count with its noun in the singular or the regular plural, such as "1 text" or "2 texts"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def join_with_and(items: list[str]) -> str:
+    """Return the items as an English list, such as "a, b and c"."""
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
+
+
 def format_duration(seconds: float) -> str:
     """Format a time in seconds, minutes or hours, as in "2.5 min", whichever suits its length."""
     if seconds < 100:
